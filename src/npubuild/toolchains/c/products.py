@@ -1,15 +1,17 @@
 """C for convolutions and matrix products.
 
-The innermost loop runs over a block of output channels, and the weights are stored in that order, so it vectorises.
+Both forms vectorise, because the weights are stored in the order of the innermost loop. That runs along a dot product
+where one is long enough, and otherwise over a block of output channels.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 
 from npubuild.array import Array
 from npubuild.legalize.describe import windows_of
+from npubuild.plan.layout import round_up
 from npubuild.plan.program import Command
 from npubuild.sim.kernel import Site
 from npubuild.sim.products import Product
@@ -26,6 +28,9 @@ from npubuild.toolchains.c.code import (
 )
 
 _WIDEST_BLOCK = 96
+_SHORTEST_DOT, _VECTOR = 16, 16  # values
+_MOST_GATHERED = 1024  # values on the stack
+_MOST_DOTS = 8  # at once, each in a register
 
 
 @contextmanager
@@ -64,53 +69,105 @@ def _filters(site: Site) -> Array:
 
 
 def product(code: Code, kernel: Product, command: Command, paced: int | None) -> None:
-    site, (source, target) = kernel.site, (command.sources[0], command.targets[0])
+    site, target = kernel.site, command.targets[0]
     if site.index_of("weights") is None:
         return _of_two_tensors(code, kernel, command, paced)
-    filters, convolves = _filters(site), "Conv" in site.node.op
-    channel, row = 1 if convolves else len(target.shape) - 1, row_axis_of(target, paced)
-    count, depth = len(filters), filters.shape[-1]
-    per_group = count // (site.node["group"] if convolves else 1)
-    depthwise = per_group == 1 and depth == 1
-    whole = 1 if row == channel else count if depthwise else per_group
-    divisors = [size for size in range(1, _WIDEST_BLOCK + 1) if whole % size == 0]
-    width = max(divisors, key=lambda size: size * (4 if size % 16 == 0 else 2 if size % 8 == 0 else 1))
-    blocked = np.moveaxis(filters.reshape(-1, width, *filters.shape[1:]), 1, -1)
-    weights, bias = code.constants.add("weights", np.ascontiguousarray(blocked)), site.index_of("bias")
-    # A narrow product lets the compiler multiply twice as many lanes at once.
-    narrow = site.sources[0].largest * int(np.abs(filters, dtype=int).max()) < 2**15
-    term, total = "int16_t" if narrow else "int32_t", "int32_t" if kernel.bound < 2**31 else "int64_t"
+    layer = _Weighted(code, kernel, command, row_axis_of(target, paced))
+    dense = layer.groups == 1 and layer.row != layer.channel and site.sources[0].largest < 2**15
+    return layer.by_dots() if dense and _SHORTEST_DOT <= layer.filters[0].size <= _MOST_GATHERED else layer.by_lanes()
 
-    outer = [axis for axis in outermost_first(target) if axis != channel]
-    with (
-        code.loops("i", target.shape, outer, row) as result,
-        code.loop("first", 1 if row == channel else count, width) as first,
-    ):
-        first = "row" if row == channel else first
-        result[channel] = output = plus(first, "lane")
-        lanes = f"for (int32_t lane = 0; lane < {width}; lane++)"
-        start = 0 if bias is None else code.pick("bias", site.constants[bias], [output])
-        code.line(f"{total} sums[{width}];", f"{lanes} sums[lane] = {start};")
-        with ExitStack() as stack:
-            taps, places = stack.enter_context(sliding(code, site, result)) if convolves else ([], [])
-            inner = stack.enter_context(code.loop("inner", depth))
-            group = times(f"{first} / {per_group}", depth) if per_group < count else 0
-            read = (
-                [result[0], output if depthwise else plus(group, inner), *places]
-                if convolves
-                else following(source, [*result, inner])
-            )
-            at = flat_index(
-                [f"{first} / {width}" if first and width > 1 else first, *taps, inner, "lane"], blocked.shape
-            )
-            value = code.centred(source, read)
-            if not (depthwise and convolves):
-                code.line(f"const {term} value = ({term}){grouped(value)};")
-                value = "value"
-            code.line(f"{lanes} sums[lane] += ({term})({value} * {weights}[{at}]);")
-        with code.block(lanes):
-            code.store(target, result, code.scaled(kernel.scaling, "sums[lane]", output))
-    return None
+
+class _Weighted:
+    def __init__(self, code: Code, kernel: Product, command: Command, row: int | None) -> None:
+        self.code, self.kernel, self.site, self.row = code, kernel, kernel.site, row
+        self.source, self.target = command.sources[0], command.targets[0]
+        self.filters, self.convolves = _filters(kernel.site), "Conv" in kernel.site.node.op
+        self.channel = 1 if self.convolves else len(self.target.shape) - 1
+        self.groups = kernel.site.node["group"] if self.convolves else 1
+        self.outer = [axis for axis in outermost_first(self.target) if axis != self.channel]
+        self.total = "int32_t" if kernel.bound < 2**31 else "int64_t"
+
+    def by_dots(self) -> None:
+        """Gathers what a few neighbouring results read, and multiplies each filter with all of them in one pass."""
+        code, shape, size = self.code, self.target.shape, self.filters[0].size
+        length = round_up(size, _VECTOR)
+        along = next((axis for axis in reversed(self.outer) if axis != self.row and shape[axis] > 1), self.outer[0])
+        extent = 1 if along == self.row else shape[along]
+        dots = max(it for it in range(1, min(_MOST_DOTS, _MOST_GATHERED // length) + 1) if extent % it == 0)
+        padded = np.pad(self.filters.reshape(-1, size), [(0, 0), (0, length - size)])
+        weights = code.constants.add("weights", padded)
+        with (
+            code.loops("i", shape, [it for it in self.outer if it != along or it == self.row], self.row) as corner,
+            code.loop("first", extent, dots) as first,
+        ):
+
+            def place(dot: Index, lane: Index = 0) -> list[Index]:
+                moved = {along: plus(corner[along], first, dot), self.channel: lane}
+                return [moved.get(*it) for it in enumerate(corner)]
+
+            gaps = length > size or (self.convolves and not _covers(self.site))
+            code.line(f"int16_t values[{dots}][{length}]{' = {{0}}' * gaps};")
+            with code.loop("dot", dots) as dot, self._terms(place(dot)) as (term, read):
+                at = flat_index(term, self.filters.shape[1:])
+                code.line(f"values[{dot}][{at}] = (int16_t){code.centred(self.source, read)};")
+            with code.loop("lane", len(padded)) as lane:
+                code.line(f"{self.total} {', '.join(f'sum{dot} = {self._bias(lane)}' for dot in range(dots))};")
+                with code.block(f"AS_A_LOOP for (int32_t at = 0; at < {length}; at++)"):
+                    code.line(f"const int16_t weight = {weights}[{plus(times(lane, length), 'at')}];")
+                    code.line(*(f"sum{dot} += values[{dot}][at] * weight;" for dot in range(dots)))
+                for index in range(dots):
+                    code.store(self.target, place(index, lane), code.scaled(self.kernel.scaling, f"sum{index}", lane))
+
+    def by_lanes(self) -> None:
+        code, filters, by_row = self.code, self.filters, self.row == self.channel
+        count, depth = len(filters), filters.shape[-1]
+        per_group = count // self.groups
+        depthwise = self.convolves and per_group == 1 and depth == 1
+        whole = 1 if by_row else count if depthwise else per_group
+        divisors = [size for size in range(1, _WIDEST_BLOCK + 1) if whole % size == 0]
+        width = max(divisors, key=lambda size: size * (4 if size % 16 == 0 else 2 if size % 8 == 0 else 1))
+        blocked = np.moveaxis(filters.reshape(-1, width, *filters.shape[1:]), 1, -1)
+        weights = code.constants.add("weights", np.ascontiguousarray(blocked))
+        # A narrow product lets the compiler multiply twice as many lanes at once.
+        narrow = self.site.sources[0].largest * int(np.abs(filters, dtype=int).max()) < 2**15
+        kind, lanes = "int16_t" if narrow else "int32_t", f"AS_A_LOOP for (int32_t lane = 0; lane < {width}; lane++)"
+        with (
+            code.loops("i", self.target.shape, self.outer, self.row) as result,
+            code.loop("first", 1 if by_row else count, width) as first,
+        ):
+            first = "row" if by_row else first
+            result[self.channel] = output = plus(first, "lane")
+            code.line(f"{self.total} sums[{width}];", f"{lanes} sums[lane] = {self._bias(output)};")
+            with self._terms(result) as (term, read):
+                if self.groups > 1:
+                    read[1] = output if depthwise else plus(times(f"{first} / {per_group}", depth), read[1])
+                at = flat_index([f"{first} / {width}" if first and width > 1 else first, *term, "lane"], blocked.shape)
+                value = code.centred(self.source, read)
+                if not depthwise:
+                    code.line(f"const {kind} value = ({kind}){grouped(value)};")
+                    value = "value"
+                code.line(f"{lanes} sums[lane] += ({kind})({value} * {weights}[{at}]);")
+            with code.block(lanes):
+                code.store(self.target, result, code.scaled(self.kernel.scaling, "sums[lane]", output))
+
+    @contextmanager
+    def _terms(self, result: list[Index]) -> Iterator[tuple[list[Index], list[Index]]]:
+        """Loops over the terms of a sum. Yields the index of each in its filter, and the place that it reads."""
+        with (
+            sliding(self.code, self.site, result) if self.convolves else nullcontext(([], [])) as (taps, places),
+            self.code.loop("inner", self.filters.shape[-1]) as inner,
+        ):
+            read = [result[0], inner, *places] if self.convolves else following(self.source, [*result, inner])
+            yield [*taps, inner], read
+
+    def _bias(self, output: Index) -> Index:
+        index = self.site.index_of("bias")
+        return 0 if index is None else self.code.pick("bias", self.site.constants[index], [output])
+
+
+def _covers(site: Site) -> bool:
+    """Whether every tap of a convolution falls inside its source."""
+    return site.node.op == "Conv" and not any(site.node["pads"] or ())
 
 
 def _of_two_tensors(code: Code, kernel: Product, command: Command, paced: int | None) -> None:
