@@ -7,7 +7,7 @@ stages:
     plugins: ["{toolchain}.generator"]
     settings: [io, preprocess, target.toolchain, target.memories, target.compute, target.layout, target.strategies]
     reads: [import/interface.json, legalize/layers.json, assign/precision.json, equalise/graph.ir, quantize/quantization.bin,
-            plan/program/memory.json, plan/program/commands.bin, samples/]
+            samples/]
     libraries: [jinja2, numpy, onnx, onnxruntime, pillow, protobuf]
     after: [fit]
     publish: [kit/]

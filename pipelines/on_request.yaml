@@ -24,7 +24,7 @@ stages:
   lock:
     doc: Records, beside the recipe, all that was derived from data or by float arithmetic.
     run: npubuild.stages.lock
-    settings: [recipe, target.integer_front, target.memories, target.compute, target.layout, target.strategies]
+    settings: [recipe, target.generates, target.integer_front, target.memories, target.compute, target.layout, target.strategies]
     watch: npubuild.stages.watch:inputs
     locations: *inputs
     reads: [import/tail.ir, legalize/layers.json, assign/precision.json, assign/facts, equalise/graph.ir,

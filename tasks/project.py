@@ -55,7 +55,8 @@ class Project:
         companions = [
             str(self.root / "build" / name / f"{settings['target']['name']}-packaged") for name in settings["package"]
         ]
-        settings = settings | {"locked": locked, "companions": companions}
+        overruled = settings["target"]["plans_itself"] and not {"check", *self.stages_of("check")}.issuperset(goals)
+        settings = settings | {"locked": locked, "companions": companions, "overruled": overruled}
         toolchain, cache = settings["target"]["toolchain"], settings["cache"]
         active = [stages for key, stages in self._loaded["overlays"] if setting(settings, key)]
         self.stages = pipeline.stages_with(self._loaded["stages"], active)

@@ -1,4 +1,5 @@
-# What is lowered to TOSA, within the limits of the Ethos-U55 in Vela's SUPPORTED_OPS.md. Vela has no CPU fallback for TOSA.
+# What is lowered to TOSA, within the limits in Vela's SUPPORTED_OPS.md and source. Vela has no CPU fallback for TOSA.
+# conf/target/ethos_u55.yaml has that chip's further limits.
 
 every:
   - {says: Shapes must not depend on the data., need: {static: true}}
@@ -11,8 +12,12 @@ rules:
     - &constant {says: All inputs but the first must be constants., need: {constant_parameters: true}}
     - &planar {says: It must have two spatial dimensions., need: {rank: 4}}
     - &window {says: The stride must be at most 3 and the kernel at most 64., need: {moving_stride: {max: 3}, kernel_max: {max: 64}}}
-    - {says: Only depthwise convolutions may have groups., when: {depthwise: false}, need: {group: 1}}
   Gemm: [*constant]
+  ConvTranspose:
+    - *constant
+    - *planar
+    - {says: It must have one group and no dilation., need: {group: 1, dilation: 1, auto_pad: NOTSET, output_shape: null}}
+    - {says: The stride must be 1 or 2 both ways and the kernel at most 64., need: {square_stride: true, stride: [1, 2], kernel_max: {max: 64}}}
   MatMul: []
   MaxPool:
     - *planar
@@ -35,14 +40,28 @@ rules:
   Softmax:
     - {says: The axis must have at most 2048 values., need: {along: {max: 2048}}}
   Resize:
-    - says: Only nearest Resize by 2, 4 or 8 is lowered.
-      need: {mode: nearest, sampling: [asymmetric floor], factor: [2, 4, 8]}
+    - {says: It must enlarge the plane by 2 or 4 or 8., need: {mode: [nearest, linear], factor: [2, 4, 8]}}
+    - {says: A nearest Resize must repeat pixels., when: {mode: nearest}, need: {sampling: asymmetric floor}}
+    - says: A linear Resize must be half_pixel or asymmetric.
+      when: {mode: linear}
+      need: {coordinate_transformation_mode: [half_pixel, asymmetric]}
+  ArgMax:
+    - {says: It must choose the first of equal values., need: {select_last_index: 0, along: {max: 32768}}}
+    - {says: It may give at most 65536 labels., need: {positions: {max: 65536}}}
+  DequantizeLinear: &port
+    - {says: Quantized inputs and outputs must be bytes., need: {bytes: true, bits: 8}}
+  QuantizeLinear: *port
+  PRelu: []
+  GlobalMaxPool: []
+  ReduceMax: []
+  DepthToSpace: []
+  SpaceToDepth: []
   Pad:
     - *constant
     - {says: Padding must be constant., need: {mode: constant}}
   Slice:
     - *constant
-    - {says: Steps must be 1., need: {unit_steps: true}}
+    - {says: Steps must be positive., need: {forwards: true}}
   Div: &scalar
     - {says: The second input must be one constant., need: {scalar_second: true}}
   Pow: *scalar
@@ -77,6 +96,8 @@ rules:
 rewrites:
   - convolution_in_two_dimensions
   - resize_as_repeat
+  - resampling_as_matmuls
+  - stride_as_space_to_depth
   - norm_as_convolution
   - divide_as_multiply
   - global_pool_as_matmul
@@ -86,7 +107,7 @@ rewrites:
   - expand_as_add
 
 fusions:
-  Relu: &absorbing [Conv, Gemm, MatMul, Add, Mul]
+  Relu: &absorbing [Conv, ConvTranspose, Gemm, MatMul, Add, Mul]
   Clip: *absorbing
 
 releases:

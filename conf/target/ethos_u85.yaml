@@ -1,4 +1,4 @@
-defaults: [ethos_u55]
+defaults: [family/ethos]
 name: ethos_u85
 description: Arm Ethos-U85 with 256 multiply-accumulates a cycle
 soc: ethos_u85_256

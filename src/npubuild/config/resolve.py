@@ -17,7 +17,7 @@ from npubuild.config.validate import schema, validate
 from npubuild.errors import BuildError, listing, nearest
 
 _TARGET_DEFAULTS: dict[str, Any] = {"deny": [], "platform": None, "features": [], "cpu_fallback": True, "latency": {}}
-_TARGET_DEFAULTS |= dict.fromkeys(["emulator", "own_payload", "integer_front", "generates"], False)
+_TARGET_DEFAULTS |= dict.fromkeys(["emulator", "own_payload", "integer_front", "generates", "plans_itself"], False)
 _CASELESS = ("color", "layout", "dtype", "resize", "interpolation")
 
 
@@ -58,6 +58,7 @@ def resolve(project: Path, recipe: dict[str, Any]) -> dict[str, Any]:
     _apply_release(project, recipe["target"])
     recipe["target"]["toolchain"] = _adapter(recipe["target"]["toolchain"])
     recipe["adapts"] = bool(recipe["patches"] or (recipe["io"]["input"] and recipe["target"]["integer_front"]))
+    recipe["runs_plan"] = recipe["target"]["generates"] and not recipe["target"]["plans_itself"]
     _choose_format(recipe)
     _check_metrics(recipe["metrics"])
     recipe["project"] = str(project)

@@ -57,6 +57,7 @@ class NumberFormat(Struct, frozen=True):
     bias_bits: int = 32
     accumulator_bits: int = 32
     kit: Literal["float", "qdq"] = "float"
+    tosa_int16: bool = False  # its arithmetic keeps to what TOSA's EXT-INT16 can express
 
 
 class Widening(Struct, frozen=True):

@@ -5,8 +5,9 @@ from math import inf, isclose, sqrt
 
 import numpy as np
 
+from npubuild.array import Array
 from npubuild.graph.ir import Graph, Node
-from npubuild.ops.kinds import ARITHMETIC, PRODUCTS
+from npubuild.ops.kinds import ARITHMETIC, CLAMPS, PRODUCTS
 
 
 def scalar(graph: Graph, name: str) -> float | None:
@@ -20,6 +21,20 @@ def clamp_bounds(graph: Graph, node: Node) -> tuple[float, float] | None:
         return (0.0, inf) if node.op == "Relu" else None
     low, high = (scalar(graph, node.inputs[i]) if node.input(i) else default for i, default in ((1, -inf), (2, inf)))
     return None if low is None or high is None else (low, high)
+
+
+def line_of(node: Node, constants: Mapping[str, Array]) -> tuple[float, float] | None:
+    """Gain and offset, if the node is a clamp or has one value as its other operand."""
+    if node.op in CLAMPS or node.op == "Neg":
+        return -1 if node.op == "Neg" else 1, 0
+    known = [constants[name] for name in node.inputs if name in constants]
+    if len(node.inputs) != 2 or len(known) != 1 or known[0].size != 1:
+        return None
+    value = float(known[0].item())
+    lines = {"Add": (1, value), "Mul": (value, 0), "Sub": (-1, value)}
+    if node.inputs[1] in constants:
+        lines |= {"Sub": (1, -value)} | ({"Div": (1 / value, 0)} if value else {})
+    return lines.get(node.op)
 
 
 def is_multiplier(graph: Graph, node: Node) -> bool:

@@ -22,7 +22,7 @@ class Legalized(NamedTuple):
     rewritten: dict[str, str]  # node of the source -> the rewrite that replaced it
 
 
-def legalize(source: Graph, operators: Operators, deny: Sequence[str]) -> Legalized:
+def legalize(source: Graph, operators: Operators, deny: Sequence[str], bits: int = 8) -> Legalized:
     for name in operators.rewrites:
         if name not in REWRITES:
             raise BuildError(f"target.operators: no rewrite '{name}'. {nearest(name, REWRITES)}")
@@ -30,7 +30,7 @@ def legalize(source: Graph, operators: Operators, deny: Sequence[str]) -> Legali
     for pattern in deny:  # an operator that this model lacks is fine; a mistyped node name is not
         if not pattern.isalnum() and not any(matches_name(name, pattern) for name in known):
             raise BuildError(f"target.deny: '{pattern}' matches no node. {nearest(pattern, known)}")
-    legalizer = _Legalizer(source, operators, deny)
+    legalizer = _Legalizer(source, operators, deny, bits)
     fallbacks, rewritten = {}, {}
     for node in source.nodes:
         reason = legalizer.broken_rule(node)
@@ -54,10 +54,10 @@ def matches_name(name: str, pattern: str) -> bool:
 
 
 class _Legalizer(Builder):
-    def __init__(self, source: Graph, operators: Operators, deny: Sequence[str]) -> None:
+    def __init__(self, source: Graph, operators: Operators, deny: Sequence[str], bits: int) -> None:
         super().__init__(source)
         self._operators, self._deny = operators, deny
-        self._context = Context(source, self)
+        self._context = Context(source, self, bits)
 
     def is_denied(self, node: Node) -> bool:
         return any(matches_name(name, pattern) for pattern in self._deny for name in (node.op, node.name))

@@ -15,8 +15,8 @@ from npubuild.ops.kinds import VIEWS
 class Context:
     """The graph so far, and what can only be seen in the whole of it."""
 
-    def __init__(self, source: Graph, builder: Builder) -> None:
-        self.graph, self.producers = builder.graph, builder.producers
+    def __init__(self, source: Graph, builder: Builder, bits: int) -> None:
+        self.graph, self.producers, self.bits = builder.graph, builder.producers, bits
         self.in_gelu = {node for nodes in find_gelus(source) for node in nodes}
 
     def shape(self, node: Node, index: int = 0) -> tuple[int, ...]:
@@ -80,6 +80,11 @@ def _spans_zero(c: Context, node: Node) -> bool:
 PROPERTIES: dict[str, Callable[[Context, Node], Any]] = {
     "static": lambda c, node: c.graph.is_static(node),
     "integer_math": _integer_math,
+    "bits": lambda c, node: c.bits,
+    "bytes": lambda c, node: all(
+        str(c.graph.types[name].dtype) in ("float32", "int8", "uint8") for name in (node.inputs[0], node.outputs[0])
+    ),
+    "positions": lambda c, node: c.graph.size(node.outputs[0]),
     "rank": lambda c, node: len(c.shape(node)),
     "second_rank": lambda c, node: len(c.shape(node, 1)),
     "dims": lambda c, node: max(
@@ -130,6 +135,7 @@ PROPERTIES: dict[str, Callable[[Context, Node], Any]] = {
     "reduced_axes": lambda c, node: " ".join(str(axis - len(c.shape(node))) for axis in reduced_axes(c.graph, node)),
     "changed_axes": lambda c, node: len(_changed_axes(c, node)),
     "plane_only": lambda c, node: set(_changed_axes(c, node)) <= {-2, -1},
+    "forwards": lambda c, node: bool(np.all(c.graph.constants.get(node.input(4), 1) > 0)),
     "unit_steps": lambda c, node: bool(np.all(c.graph.constants.get(node.input(4), 1) == 1)),
     "factor": _factor,
     "sampling": lambda c, node: f"{node['coordinate_transformation_mode']} {node['nearest_mode']}",

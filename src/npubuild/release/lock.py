@@ -46,7 +46,8 @@ def open_lock(path: Path, inputs: Mapping[str, Any], folder: Path) -> dict[str, 
 
 def _drift(locked: Any, now: Any, key: str) -> Iterator[str]:
     if isinstance(locked, dict) and isinstance(now, dict):
-        for name in {**locked, **now}:
+        # A later release may give a chip further formats.
+        for name in locked if key == "target.formats" else {**locked, **now}:
             yield from _drift(locked.get(name), now.get(name), f"{key}.{name}".lstrip("."))
     elif (locked or now) and locked != now:  # a later release may add keys that are unset
         yield key

@@ -20,7 +20,9 @@ class Reduction(Summing):
         self.combine = np.maximum if "Max" in op else np.minimum if "Min" in op else np.add
         count = prod(site.shape()[axis] for axis in self.axes)
         unit = source.scale / (count if op in ("GlobalAveragePool", "ReduceMean") else 1)
-        self.scaling = Scaling(unit, count * source.largest, site.results[0], site.clamp)
+        self.scaling = Scaling(
+            unit, count * source.largest, site.results[0], site.clamp, site.sum_bits if self.combine is np.add else 31
+        )
 
     def partial(self, windows: Sequence[Window], wanted: Ranges) -> Array:
         return np.reshape(
@@ -80,7 +82,7 @@ class Resample(Kernel):
                 weights, unit = np.rint(weights * 2**bits).astype(np.int64), unit / 2**bits
             self.weights.append(weights)
             bound *= np.abs(weights).sum(0).max()
-        self.scaling = Scaling(unit, bound, site.results[0])
+        self.scaling = Scaling(unit, bound, site.results[0], bits=site.sum_bits)
 
     def run(self, windows: Sequence[Window], wanted: Ranges) -> list[Array]:
         window = windows[0]._replace(values=self.site.sources[0].centred(windows[0].values))

@@ -8,7 +8,7 @@ import numpy as np
 
 from npubuild.array import Array
 from npubuild.graph.ir import Graph, Node
-from npubuild.graph.patterns import operands
+from npubuild.graph.patterns import line_of, operands
 from npubuild.ops.geometry import Operand
 from npubuild.ops.kinds import PRODUCTS
 from npubuild.ops.layers import Layer, Network
@@ -46,6 +46,7 @@ class Device:
     def __init__(self, graph: Graph, network: Network, quantization: Quantization, workload: Workload) -> None:
         self.graph, self.workload, self._quantization = graph, workload, quantization
         self._float = _FLOATS.get(workload.precision.base.type)
+        self._tosa_int16 = workload.precision.base.tosa_int16
         self._nodes = {node.name: node for node in graph.nodes}
         self.layers = {layer.name: layer for layer in workload.layers}
         tensors = (*workload.inputs.values(), *(name for layer in workload.layers for name in layer.outputs))
@@ -99,7 +100,7 @@ class Device:
         )
         scalars = {} if layer.fallback else self._rounded(nodes)
         kernel = self._choose(layer, sources[0] if sources else None)(
-            Site(self.graph, layer, nodes, sources, results, constants, scalars)
+            Site(self.graph, layer, nodes, sources, results, constants, scalars, 15 if self._tosa_int16 else 31)
         )
         if isinstance(kernel, evaluated.Table):
             kernel.table = self._quantization.tables.get(layer.origin or layer.name, kernel.table)
@@ -118,7 +119,10 @@ class Device:
         in_float = first.dtype.kind not in "iu"
         if kernel == "softmax":
             length = prod(layer.work.results[0].shape) // prod(layer.work.space)
-            in_float |= first.dtype.itemsize > 1 or length > pointwise.Softmax.LONGEST
+            in_float |= (first.dtype.itemsize > 1 and not self._tosa_int16) or length > pointwise.Softmax.LONGEST
+        if kernel == "table" and self._tosa_int16 and first.dtype.itemsize > 1:
+            is_line = layer.op != "Gelu" and line_of(self._nodes[layer.name], self.graph.constants)
+            return pointwise.Linear if is_line else evaluated.Interpolated
         return _KERNELS.get(kernel) or (not in_float and _INTEGER_KERNELS.get(kernel)) or evaluated.InFloat
 
     def _constant(self, nodes: Sequence[Node], operand: Operand, itemsize: int) -> tuple[Form, Array]:

@@ -82,6 +82,25 @@ class Table(InFloat):
         return [np.asarray(table.take(windows[0].values.astype(np.int32) - self._lowest))]
 
 
+class Interpolated(Table):
+    """TOSA's table at 16 bits: 512 straight segments, and a result with seven bits of fraction."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.slack += int(np.abs(self._at(np.arange(2**16)) - self.table).max())
+
+    @property
+    def knots(self) -> Array:
+        return np.append(self.table[::128], self.table[-1]).astype(np.int32)
+
+    def _at(self, codes: Array) -> Array:
+        base, following = self.knots[codes >> 7], self.knots[(codes >> 7) + 1]
+        return np.asarray(((base << 7) + (following - base) * (codes & 127) + 64) >> 7)
+
+    def run(self, windows: Sequence[Window], wanted: Ranges) -> list[Array]:
+        return [self._at(windows[0].values.astype(np.int32) - self._lowest).astype(self.table.dtype)]
+
+
 class Movement(InFloat):
     """What the transfers of a layer must add up to. Only the uncut execution uses it."""
 

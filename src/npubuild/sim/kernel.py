@@ -60,6 +60,7 @@ class Site:
     results: list[Form]
     constants: dict[int, Array]  # as stored, by source; a kernel adds those that it derives
     scalars: Mapping[str, Array]  # single constants, as rounded
+    sum_bits: int  # of the multiplier that rescales a sum
 
     @property
     def node(self) -> Node:
@@ -82,6 +83,7 @@ class Kernel(ABC):
 
     def __init__(self, site: Site) -> None:
         self.site = site
+        self.slack = int(site.sum_bits < 16)  # steps beyond the first by which it may differ from the exact function
 
     @abstractmethod
     def run(self, windows: Sequence[Window], wanted: Ranges) -> list[Array]:

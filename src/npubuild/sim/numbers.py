@@ -70,15 +70,17 @@ def rescale(values: Array, multiplier: Array, shift: Array) -> Array:
 class Scaling:
     """From a sum that is at most `bound`, in units of `unit`, to a stored value."""
 
-    def __init__(self, unit: ArrayLike, bound: float, form: Form, clamp: tuple[float, float] = (-inf, inf)) -> None:
+    def __init__(
+        self, unit: ArrayLike, bound: float, form: Form, clamp: tuple[float, float] = (-inf, inf), bits: int = 31
+    ) -> None:
         self.form = form
         spare = 62 - ceil(log2(bound + 1))
-        self.dropped = max(0, _FEWEST_MULTIPLIER_BITS - spare)  # bits of a sum too long to multiply in 64
+        self.dropped = max(0, min(bits, _FEWEST_MULTIPLIER_BITS) - spare)  # bits of a sum too long to multiply in 64
         self.multiplier, self.shift = np.asarray(unit, float), np.zeros(np.shape(unit), np.int8)
         self.low, self.high = clamp
         if form.encoding:
             self.multiplier, self.shift = fixed_point(
-                unit / form.scale * 2**self.dropped, min(31, spare + self.dropped)
+                unit / form.scale * 2**self.dropped, min(bits, spare + self.dropped)
             )
             self.low, self.high = form.encoding.quantize(np.array(clamp, np.float32).clip(-1e18, 1e18)).tolist()
 

@@ -31,7 +31,7 @@ class Product(Summing):
         unit = data.scale * weights.scale
         if self._multiplier is not None:
             unit = np.broadcast_to(unit, site.shape(self._multiplier))
-        self.scaling = Scaling(unit, self.bound if data.encoding else 1, site.results[0], site.clamp)
+        self.scaling = Scaling(unit, self.bound if data.encoding else 1, site.results[0], site.clamp, site.sum_bits)
         if self._multiplier is not None:
             site.constants |= {self._multiplier: self.scaling.multiplier, self._multiplier + 1: self.scaling.shift}
 

@@ -123,7 +123,7 @@ class _Reference:
         for name, values in Session(self._part(layer), optimise=False).run(feeds).items():
             if stored[name].dtype.kind in "iu":
                 steps = int(np.abs(forms[name].encode(values).astype(np.int32) - stored[name]).max(initial=0))
-                largest, good = max(largest, steps), steps <= 1
+                largest, good = max(largest, steps), steps <= 1 + self._device.kernels[layer.name].slack
             else:
                 good = _near(values, stored[name], values)
             if not good:

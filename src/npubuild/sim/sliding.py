@@ -39,7 +39,8 @@ class AveragePool(Kernel):
             low, high = (-pad, node["pads"][len(sizes) + axis]) if node["count_include_pad"] else (0, 0)
             self.counts.append(((read >= low) & (read < sizes[axis] + high)).sum(1))
         most, source = prod(node["kernel_shape"]), site.sources[0]
-        self.by_count = Scaling(source.scale / np.arange(most + 1).clip(min=1), most * source.largest, site.results[0])
+        units = source.scale / np.arange(most + 1).clip(min=1)
+        self.by_count = Scaling(units, most * source.largest, site.results[0], bits=site.sum_bits)
 
     def run(self, windows: Sequence[Window], wanted: Ranges) -> list[Array]:
         centred = windows[0]._replace(values=self.site.sources[0].centred(windows[0].values))

@@ -9,7 +9,8 @@ from npubuild.stages.shared import first_frame, read_quantized
 def run(job: Job) -> Outcome:
     model, generator = read_quantized(job), import_module(f"{job.settings['target.toolchain']}.generator")
     device = device_of(job, model)
-    files = generator.generate(device, *read_program(job), *device.run_whole(first_frame(job, model)))
+    program = read_program(job) if job.under("plan/") else ()
+    files = generator.generate(device, *device.run_whole(first_frame(job, model)), *program)
     for name, text in files.items():
         job.output(f"kit/{name}").write_bytes(text.encode())
     return Outcome(", ".join(files), {})

@@ -15,13 +15,14 @@ from npubuild.stages.planning import read_chip
 def run(job: Job) -> Outcome:
     source = serde.load(job.artifacts["import/graph.ir"])
     operators = job.setting("target.operators", Operators)
-    graph, fallbacks, rewritten = legalize(source, operators, job.settings["target.deny"])
+    form = job.setting("quant.format", NumberFormat)
+    graph, fallbacks, rewritten = legalize(source, operators, job.settings["target.deny"], form.activations.bits)
     came_quantized = job.read("import/encodings.json", GivenEncodings).activations
     can_scale = all(op in operators.rules and op not in job.settings["target.deny"] for op in ("Mul", "HardSigmoid"))
     if job.settings["quant.opens_gates"] and can_scale and not came_quantized:
         graph = open_gates(graph, fallbacks)
     network = partition(graph, fallbacks, operators.fusions)
-    if oversized := too_large(Workload(network, Precision(job.setting("quant.format", NumberFormat)), read_chip(job))):
+    if oversized := too_large(Workload(network, Precision(form), read_chip(job))):
         fallbacks |= {node: oversized[it.name] for it in network.layers if it.name in oversized for node in it.nodes}
         network = partition(graph, fallbacks, operators.fusions)
     serde.save(graph, job.output("graph.ir"))

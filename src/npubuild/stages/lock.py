@@ -15,7 +15,9 @@ def run(job: Job) -> Outcome:
         {name: it for name, it in job.artifacts.items() if name.startswith(_AS_THEY_ARE)},
     )
     quantization = model.quantization
-    if job.settings["target.integer_front"]:  # these kits hold our tables, which float functions fill
+    if (
+        job.settings["target.generates"] or job.settings["target.integer_front"]
+    ):  # these kits hold our tables, which float functions fill
         quantization = quantization._replace(tables=device_of(job, model).tables)
     files["quantize/quantization.bin"] = job.scratch / "quantization.bin"
     save_quantization(quantization, files["quantize/quantization.bin"])

@@ -16,6 +16,7 @@ def run(job: Job) -> Outcome:
     facts |= changed | job.read("plan/schedule.json", dict[str, Any])
     facts.pop("vendor_accuracy", None)
     gates = judged_again(facts.pop("gates"), facts.get("vendor", {}))
+    gates = [] if settings.get("overruled") else gates
     on_partition = partition_gates(
         facts["partition"],
         settings["limits.fallbacks"],

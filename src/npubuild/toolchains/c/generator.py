@@ -16,10 +16,10 @@ from npubuild.toolchains.templating import render
 
 def generate(
     device: Device,
-    epochs: Sequence[Epoch],
-    memory: MemoryMap,
     inputs: Mapping[str, Array],
     outputs: Mapping[str, Array],
+    epochs: Sequence[Epoch],
+    memory: MemoryMap,
 ) -> dict[str, str]:
     if not device.workload.chip.layout.plain_ports:
         raise BuildError("target.layout.plain_ports: the generated C takes its inputs only in row-major order.")

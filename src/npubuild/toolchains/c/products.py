@@ -5,7 +5,7 @@ where one is long enough, and otherwise over a block of output channels.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
@@ -153,10 +153,9 @@ class _Weighted:
     @contextmanager
     def _terms(self, result: list[Index]) -> Iterator[tuple[list[Index], list[Index]]]:
         """Loops over the terms of a sum. Yields the index of each in its filter, and the place that it reads."""
-        with (
-            sliding(self.code, self.site, result) if self.convolves else nullcontext(([], [])) as (taps, places),
-            self.code.loop("inner", self.filters.shape[-1]) as inner,
-        ):
+        with ExitStack() as stack:
+            taps, places = stack.enter_context(sliding(self.code, self.site, result)) if self.convolves else ([], [])
+            inner = stack.enter_context(self.code.loop("inner", self.filters.shape[-1]))
             read = [result[0], inner, *places] if self.convolves else following(self.source, [*result, inner])
             yield [*taps, inner], read
 
