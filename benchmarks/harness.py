@@ -13,6 +13,8 @@ CORPUS = Path(os.environ.get("NPUBUILD_CORPUS", ROOT.parent / "shared"))
 WORK = ROOT / "benchmarks" / ".work"
 PEERS = ROOT / "benchmarks" / "peers"
 BIN = Path(sys.executable).parent
+# Eight frames that are not the models' own data say nothing about accuracy.
+LENIENT = ["limits.agreement=0", "limits.sqnr_db=-99", "data.evaluation_count=1"]
 RVM_STATES = {"r1": [1, 16, 90, 160], "r2": [1, 20, 45, 80], "r3": [1, 40, 23, 40], "r4": [1, 64, 12, 20]}
 
 # Peers get the same onnxruntime, and the same quick-loading ml_dtypes, as the product.

@@ -7,14 +7,12 @@ import json
 import sys
 from collections import Counter
 
-from harness import BIN, CORPUS, WORK, corpus_model, judge, timed
+from harness import BIN, CORPUS, LENIENT, WORK, corpus_model, judge, timed
 
 from npubuild import HOME
 
 PROJECT = WORK / "matrix"
 TARGETS = sorted({path.stem for path in (HOME / "conf/target").glob("*.yaml")} - {"ascend"})
-# Eight frames that are not the models' own data say nothing about accuracy.
-LENIENT = ["limits.agreement=0", "limits.sqnr_db=-99", "data.evaluation_count=1"]
 
 (PROJECT / "conf/recipe").mkdir(parents=True, exist_ok=True)
 results = Counter()

@@ -10,11 +10,10 @@ import subprocess
 import sys
 
 import onnx
-from harness import CORPUS, WORK, corpus_model, judge, npubuild, peer, timed
+from harness import CORPUS, LENIENT, WORK, corpus_model, judge, npubuild, peer, timed
 
 PROJECT = WORK / "open_targets"
 MODELS = ["mlperf_kws_dscnn", "mlperf_vww_96", "mlperf_resnet8_cifar10", "mobilenetv2_100"]
-LENIENT = ["limits.agreement=0", "limits.sqnr_db=-99", "data.evaluation_count=1"]
 TFLITE_KIB = {"mlperf_kws_dscnn": 15.625, "mlperf_vww_96": 48}  # the originals in the same Vela, for Size
 NO_HEAP = ["--large-temp-threshold", "0"]  # so that the compiler can report its memory
 TIMER = """

@@ -47,7 +47,6 @@ rules:
       need: {coordinate_transformation_mode: [half_pixel, asymmetric]}
   ArgMax:
     - {says: It must choose the first of equal values., need: {select_last_index: 0, along: {max: 32768}}}
-    - {says: It may give at most 65536 labels., need: {positions: {max: 65536}}}
   DequantizeLinear: &port
     - {says: Quantized inputs and outputs must be bytes., need: {bytes: true, bits: 8}}
   QuantizeLinear: *port

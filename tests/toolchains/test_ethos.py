@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from support import classifier, ethos_python, model
+from support import classifier, ethos_python, model, noise
 
 LAYERS = {
     "cropped stride": "y = Conv<strides=[2,2]>(x, one)",
@@ -85,3 +85,11 @@ def test_a_node_that_cannot_run_is_named_before_its_memory(project):
     assert project.error("check", "target=ethos_u55", "limits.memory.sram=64").startswith(
         "error: ethos_u55 has no engine"
     )
+
+
+def test_large_planes_are_cut_to_what_the_u55_takes(project):
+    text = """(float[1,8,272,272] x) => (int64[1,1,544,544] y) {
+        a = DepthToSpace<blocksize=2>(x) y = ArgMax<axis=1>(a) }"""
+    project.use(model(text), x=noise(2, 8, 272, 272))
+    result = project.ok("simulate", "target=ethos_u55", "target.memories.sram.size=32MiB", ethos_python())
+    assert "the self-test passed" in result.out

@@ -84,7 +84,6 @@ PROPERTIES: dict[str, Callable[[Context, Node], Any]] = {
     "bytes": lambda c, node: all(
         str(c.graph.types[name].dtype) in ("float32", "int8", "uint8") for name in (node.inputs[0], node.outputs[0])
     ),
-    "positions": lambda c, node: c.graph.size(node.outputs[0]),
     "rank": lambda c, node: len(c.shape(node)),
     "second_rank": lambda c, node: len(c.shape(node, 1)),
     "dims": lambda c, node: max(

@@ -14,7 +14,7 @@ from npubuild.sim import axes, evaluated, pointwise, products, sliding
 from npubuild.sim.numbers import Scaling, fixed_point
 from npubuild.toolchains.ethos.lowering import NHWC, Held, Lowering, Order, in_order
 from npubuild.toolchains.ethos.movement import moved
-from npubuild.toolchains.ethos.tosa import PLAIN_NAN, Value, sums_of
+from npubuild.toolchains.ethos.tosa import LONGEST_AXIS, PLAIN_NAN, Value, sums_of
 from npubuild.toolchains.lowering import Unsupported
 
 _COMBINE = {"Add": "ADD", "Sum": "ADD", "Sub": "SUB", "Max": "MAXIMUM", "Min": "MINIMUM"}
@@ -210,9 +210,15 @@ def _softmax(b: Lowering, kernel: pointwise.Softmax, layer: Layer) -> Held:
 def _arg_max(b: Lowering, kernel: axes.ArgExtreme, layer: Layer) -> Held:
     source, shape = layer.work.sources[0], layer.work.results[0].shape
     value = b.read(source, _ending_in(kernel.site.node["axis"], len(source.shape)))
-    rows = b.reshape(value, (1, 1, prod(shape), value.shape[-1]))
-    labels = b.add("ARGMAX", [rows], rows.shape[:-1], "INT32", axis=3, **PLAIN_NAN)
-    return Held(b.reshape(labels, shape), tuple(range(len(shape))))
+
+    def labels(rows: Value) -> Value:
+        if rows.shape[0] > 1 and prod(rows.shape[:2]) > LONGEST_AXIS:
+            return b.in_halves(rows, labels)
+        return b.add("ARGMAX", [rows], rows.shape[:2], "INT32", axis=2, **PLAIN_NAN)
+
+    width, depth = (1, *value.shape)[-2:]
+    found = labels(b.reshape(value, (prod(shape) // width, width, depth)))
+    return Held(b.reshape(found, shape), tuple(range(len(shape))))
 
 
 def _resized(b: Lowering, layer: Layer, mode: str, *, centred: bool) -> Value:

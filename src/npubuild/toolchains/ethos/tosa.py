@@ -1,6 +1,7 @@
 """Builds a TOSA 1.0 graph, in the JSON form of its FlatBuffers schema."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from npubuild.sim.numbers import Scaling, fixed_point
 from npubuild.toolchains.lowering import Unsupported
 
 PLAIN_NAN = {"nan_mode": "PROPAGATE"}
+LONGEST_AXIS = 2**16
 _TABLES = {"MATMUL": "MatMul", "ARGMAX": "ArgMax"}  # of their attributes
 
 
@@ -62,12 +64,30 @@ class Builder:
         return value if value.shape == tuple(shape) else self.add("RESHAPE", [value, self.sizes(shape)], shape)
 
     def transpose(self, value: Value, order: Sequence[int]) -> Value:
-        shape, moved = [value.shape[axis] for axis in order], [axis for axis in order if value.shape[axis] > 1]
-        return (
-            self.reshape(value, shape)
-            if moved == sorted(moved)
-            else self.add("TRANSPOSE", [value], shape, perms=list(order))
-        )
+        """A U55 limits the sizes of over three axes, so those merge. Three stay apart, which a U85 moves far faster."""
+        shape, long = [value.shape[axis] for axis in order], [axis for axis, size in enumerate(value.shape) if size > 1]
+        sizes: dict[int, int] = {}  # of each run of axes that stays together, by its first
+        last = None
+        for axis in (long.index(it) for it in order if it in long):
+            first, size = next(reversed(sizes), 0), value.shape[long[axis]]
+            joins = len(long) > 3 and last == axis - 1 and sizes[first] * size <= LONGEST_AXIS
+            sizes |= {first: sizes[first] * size} if joins else {axis: size}
+            last = axis
+        firsts = sorted(sizes)
+        if list(sizes) != firsts:
+            value = self._permuted(self.reshape(value, [sizes[it] for it in firsts]), list(map(firsts.index, sizes)))
+        return self.reshape(value, shape)
+
+    def _permuted(self, value: Value, order: list[int]) -> Value:
+        if len(order) > 3 and not order[0] and value.shape[0] > 1 and prod(sorted(value.shape)[2:]) > LONGEST_AXIS:
+            return self.in_halves(value, lambda half: self._permuted(half, order))
+        return self.add("TRANSPOSE", [value], [value.shape[axis] for axis in order], perms=order)
+
+    def in_halves(self, value: Value, work: Callable[[Value], Value]) -> Value:
+        """Along the first axis."""
+        size, *rest = value.shape
+        parts = ((0, size // 2), (size // 2, size - size // 2))
+        return self.concat([work(self.crop(value, [at, *[0] * len(rest)], [count, *rest])) for at, count in parts], 0)
 
     def crop(self, value: Value, start: Sequence[int], shape: Sequence[int]) -> Value:
         return (
