@@ -29,7 +29,7 @@ stages:
     settings: [quant.method, quant.rounding]
     reads: [import/tail.ir, import/interface.json, import/encodings.json, legalize/layers.json, assign/precision.json, equalise/]
     libraries: *onnx
-    publish: [simulated.onnx, encodings.json]
+    publish: [simulated.onnx, simulated.onnx.data, encodings.json]
 
   eval_samples:
     doc: The evaluation data, preprocessed.
@@ -46,13 +46,13 @@ stages:
     settings: [metrics]
     watch: npubuild.stages.watch:metric_code
     locations: [project]
-    reads: [import/graph.ir, import/tail.ir, import/interface.json, quantize/simulated.onnx, eval_samples/]
+    reads: [import/graph.ir, import/tail.ir, import/interface.json, quantize/simulated.onnx, quantize/simulated.onnx.data, eval_samples/]
     libraries: *onnx
 
   diagnose:
     doc: Each layer's quantization error, alone and accumulated.
     run: npubuild.stages.diagnose
-    reads: [import/interface.json, legalize/layers.json, equalise/, quantize/simulated.onnx, samples/]
+    reads: [import/interface.json, legalize/layers.json, equalise/, quantize/simulated.onnx, quantize/simulated.onnx.data, samples/]
     libraries: *onnx
 
   payload:

@@ -13,7 +13,7 @@ stages:
     doc: The canonical float graph, checked against the source.
     run: npubuild.stages.import_model
     settings: [model.inputs, model.outputs]
-    reads: [source/model.onnx]
+    reads: [source/]
     libraries: &onnx [numpy, onnx, onnxruntime, protobuf]
 
   legalize:

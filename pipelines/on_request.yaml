@@ -16,7 +16,7 @@ stages:
     settings: [recipe]
     watch: npubuild.stages.watch:inputs
     locations: &inputs [model.path, model.hub, data.calibration, data.evaluation, data.annotations, data.loader, metrics, project]
-    reads: [source/model.onnx, plan/program/, quantize/simulated.onnx, quantize/encodings.json, payload/kit/, emit/kit/,
+    reads: [source/, plan/program/, quantize/simulated.onnx, quantize/simulated.onnx.data, quantize/encodings.json, payload/kit/, emit/kit/,
             compile/device/, report/]
     libraries: [jinja2, ml_dtypes, msgspec, npubuild, numpy, onnx, onnxruntime, pillow, protobuf, pygal]
     publish: [""]

@@ -24,7 +24,7 @@ stages:
     settings: [quant.rounding]
     reads: [unlock/, import/interface.json, legalize/layers.json, assign/precision.json, equalise/graph.ir]
     libraries: [numpy, onnx, onnxruntime, pillow, protobuf]
-    publish: [simulated.onnx, encodings.json]
+    publish: [simulated.onnx, simulated.onnx.data, encodings.json]
 
   evaluate: {reads: [unlock/facts.json]}
   payload: {reads: [unlock/import/, unlock/payload/]}

@@ -28,7 +28,7 @@ def export(settings: dict[str, Any], file: str) -> None:
     program = torch.onnx.export(chain, (example,), input_names=["input"], output_names=["output"], opset_version=18)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.save(file, external_data=False)
+    program.save(file, external_data=True)
 
 
 def _load(name: str, revision: str) -> Any:

@@ -17,7 +17,7 @@ from npubuild.graph.fold import MAX_ELEMENTS, fold
 from npubuild.graph.interface import Interface, Port
 from npubuild.graph.ir import OPSET, Graph, TensorType, all_nodes
 from npubuild.graph.prequantized import is_quantized, lift_encodings
-from npubuild.graph.serde import from_proto, to_proto
+from npubuild.graph.serde import from_proto, split_weights
 from npubuild.graph.simplify import simplify
 from npubuild.graph.verify import verify
 from npubuild.ops.precision import GivenEncodings
@@ -33,12 +33,15 @@ class Imported(NamedTuple):
     notes: list[str]
 
 
-def import_model(model: onnx.ModelProto, given: Mapping[str, InputSettings], cut_at: Sequence[str]) -> Imported:
+def import_model(
+    model: onnx.ModelProto, given: Mapping[str, InputSettings], cut_at: Sequence[str], weights: Mapping[str, Array] = {}
+) -> Imported:
+    """`weights` are those that the model only declares."""
     notes: list[str] = []
-    model = _runnable(model, cut_at, notes)
+    model, weights = _runnable(model, weights, cut_at, notes)
     constants = _fix_inputs(model, given)
-    source = from_proto(model)
-    del model  # one copy of the weights less
+    source = from_proto(model, weights)
+    del model, weights  # one copy of the weights less
     source.inputs = [name for name in source.inputs if name not in constants]
     for name, value in constants.items():
         source.set_constant(name, value)
@@ -64,7 +67,9 @@ def import_model(model: onnx.ModelProto, given: Mapping[str, InputSettings], cut
     return Imported(head, tail, Interface(inputs, outputs, state, fixed), encodings, notes)
 
 
-def _runnable(model: onnx.ModelProto, cut_at: Sequence[str], notes: list[str]) -> onnx.ModelProto:
+def _runnable(
+    model: onnx.ModelProto, weights: Mapping[str, Array], cut_at: Sequence[str], notes: list[str]
+) -> tuple[onnx.ModelProto, Mapping[str, Array]]:
     if model.functions:
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
     opset.tidy_imports(model)
@@ -79,13 +84,13 @@ def _runnable(model: onnx.ModelProto, cut_at: Sequence[str], notes: list[str]) -
             raise BuildError(f"model.outputs: no node makes a tensor '{name}'. {nearest(name, made)}")
     if cut_at and _unknown_nodes(model):
         notes.append("The tail has operators that onnxruntime lacks, so it is dropped: simulated.onnx ends at the cut.")
-        model = to_proto(from_proto(model).computing(cut_at))
+        model, weights = split_weights(from_proto(model, weights).computing(cut_at))
     if unknown := _unknown_nodes(model):
         raise BuildError(
             f"Unknown operators: {', '.join(unknown)}. "
             "Export them as standard ONNX, or cut the model before them with model.outputs."
         )
-    return model
+    return model, weights
 
 
 def _unknown_nodes(model: onnx.ModelProto) -> list[str]:

@@ -1,6 +1,7 @@
 """Reads a user's ONNX file, and says what it is instead when it is something else."""
 
 from collections.abc import Iterator
+from math import prod
 from pathlib import Path
 
 import onnx
@@ -9,8 +10,9 @@ from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from npubuild.errors import BuildError
 from npubuild.graph.ir import all_nodes, bodies
+from npubuild.graph.serde import LARGE, save_apart
 
-MAX_BYTES = 2**31 - 2**20  # protobuf's limit, less room for the graph
+MOST_WEIGHT_BYTES = 2**33
 _LOOKALIKES = (
     (0, b"version https://git-lfs", "a Git LFS pointer, not the model. Run 'git lfs pull'"),
     (4, b"TFL3", "a TensorFlow Lite model. Convert it, for example with tf2onnx"),
@@ -23,7 +25,8 @@ _LOOKALIKES = (
 
 def parse(path: Path) -> onnx.ModelProto:
     """The model without its external data."""
-    _check_size(path, path.stat().st_size)
+    if path.stat().st_size >= 2**31:
+        raise BuildError(f"model.path: {path} is over the 2 GiB of an ONNX file. Save it with external data.")
     content = path.read_bytes()
     for offset, magic, what in _LOOKALIKES:
         if content[offset : offset + len(magic)].upper() == magic.upper():
@@ -41,18 +44,33 @@ def external_files(model: onnx.ModelProto) -> list[str]:
     return sorted({ExternalDataInfo(tensor).location for tensor in _external_tensors(model)})
 
 
-def load_external_data(model: onnx.ModelProto, path: Path) -> None:
-    """The caller has checked where that data lies."""
-    _check_size(path, sum((path.parent / name).stat().st_size for name in external_files(model)))
+def copy_with_data(model: onnx.ModelProto, path: Path, copy: Path) -> None:
+    """Its large weights go into one file beside the copy, and the rest inside. The caller has checked the paths."""
+    if (size := sum((path.parent / name).stat().st_size for name in external_files(model))) > MOST_WEIGHT_BYTES:
+        raise BuildError(f"model.path: {path} has {size / 2**30:.1f} GiB of weights. The limit is 8 GiB.")
+    large = {it.name: it for it in model.graph.initializer if uses_external_data(it) and _plain_bytes(it) > LARGE}
     for tensor in _external_tensors(model):
-        info = ExternalDataInfo(tensor)
-        with (path.parent / info.location).open("rb") as file:
-            file.seek(info.offset or 0)
-            tensor.raw_data = content = file.read(info.length)
-        if len(content) < (info.length or 0):
-            raise BuildError(f"model.path: {path.parent / info.location} is cut short at tensor '{tensor.name}'.")
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
+        if tensor != large.get(tensor.name):
+            tensor.raw_data = _content(tensor, path.parent)
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+    save_apart(model, ((it, _content(it, path.parent)) for it in large.values()), copy)
+
+
+def _plain_bytes(tensor: onnx.TensorProto) -> int:
+    """0 for a type that numpy lacks."""
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    return prod(tensor.dims) * dtype.itemsize if dtype.isbuiltin == 1 and dtype.kind in "fiu" else 0
+
+
+def _content(tensor: onnx.TensorProto, folder: Path) -> bytes:
+    info = ExternalDataInfo(tensor)
+    wanted, source = _plain_bytes(tensor) or info.length, folder / info.location
+    if (info.offset or 0) + (wanted or 0) > source.stat().st_size:
+        raise BuildError(f"model.path: {source} is cut short at tensor '{tensor.name}'.")
+    with source.open("rb") as file:
+        file.seek(info.offset or 0)
+        return file.read(wanted)
 
 
 def _external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -63,8 +81,3 @@ def _external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         tensor for node in nodes for attribute in node.attribute for tensor in (attribute.t, *attribute.tensors)
     ]
     return filter(uses_external_data, tensors)
-
-
-def _check_size(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise BuildError(f"model.path: {path} has {size / 2**30:.1f} GiB of weights. The limit is 2 GiB.")

@@ -1,18 +1,22 @@
 """Graphs to ONNX and back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from npubuild.array import Array
 from npubuild.graph.ir import Graph, Node, TensorType, all_nodes, attribute_value
 
 _PRODUCER = "npubuild"
-_LARGE = 16384  # bytes
+LARGE = 16384  # bytes
+MOST_INLINE = 2**31 - 2**26  # protobuf's limit, less room for the graph
+_PAGE = 2**12  # external tensors start on one, as ONNX recommends
 
 
 def type_from(proto: onnx.TypeProto) -> TensorType:
@@ -95,7 +99,7 @@ def _fill_tensor(tensor: onnx.TensorProto, name: str, value: Array) -> None:
 
 def split_weights(graph: Graph) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """The model with its large constants only declared, and those constants. Protobuf copies all that it holds."""
-    large = {name: it for name, it in graph.constants.items() if it.nbytes > _LARGE and it.dtype.kind in "fiu"}
+    large = {name: it for name, it in graph.constants.items() if it.nbytes > LARGE and it.dtype.kind in "fiu"}
     model = to_proto(replace(graph, constants={name: it for name, it in graph.constants.items() if name not in large}))
     for name, value in large.items():
         tensor = model.graph.initializer.add(name=name, dims=value.shape, data_location=onnx.TensorProto.EXTERNAL)
@@ -118,6 +122,34 @@ def load(path: Path) -> Graph:
         return from_proto(model, {it.name: np.load(file) for it in model.graph.initializer if it.external_data})
 
 
-def load_onnx(path: Path) -> Graph:
-    """Reads an ONNX file that `to_proto` made."""
-    return from_proto(onnx.load_model_from_string(path.read_bytes()))
+def save_onnx(graph: Graph, path: Path) -> None:
+    """Weights that protobuf cannot hold go into NAME.data beside it."""
+    if sum(it.nbytes for it in graph.constants.values()) <= MOST_INLINE:
+        path.write_bytes(to_proto(graph).SerializeToString())
+        return
+    model, large = split_weights(graph)
+    outside = (it for it in model.graph.initializer if it.name in large)
+    save_apart(model, ((it, np.ascontiguousarray(large[it.name]).data) for it in outside), path)
+
+
+def save_apart(
+    model: onnx.ModelProto, contents: Iterable[tuple[onnx.TensorProto, bytes | memoryview]], path: Path
+) -> None:
+    """Writes the content of these tensors of the model into NAME.data, and then the model."""
+    with path.with_name(name := f"{path.name}.data").open("wb") as file:
+        for tensor, content in contents:
+            file.write(bytes(-file.tell() % _PAGE))
+            tensor.ClearField("external_data")
+            for key, value in (("location", name), ("offset", file.tell()), ("length", file.write(content))):
+                tensor.external_data.add(key=key, value=str(value))
+    path.write_bytes(model.SerializeToString())
+
+
+def load_apart(path: Path, data: Path | None) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """What `save_onnx` or `save_apart` wrote, in the form that `split_weights` gives."""
+    model, weights = onnx.load_model_from_string(path.read_bytes()), {}
+    for tensor in filter(uses_external_data, model.graph.initializer):
+        assert data
+        dtype, offset = helper.tensor_dtype_to_np_dtype(tensor.data_type), ExternalDataInfo(tensor).offset or 0
+        weights[tensor.name] = np.fromfile(data, dtype, prod(tensor.dims), offset=offset).reshape(tensor.dims)
+    return model, weights

@@ -7,14 +7,14 @@ from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
 from npubuild.report.gates import at_most
 
-_NEEDED = ("model.onnx", "calibration.bin", "io.json", "ktc.json")
+_NEEDED = ("model.onnx", "model.onnx.data", "calibration.bin", "io.json", "ktc.json")
 
 
 def run(job: Job) -> Outcome:
     """The models of a package run one at a time, so they share the work buffer."""
     maps = [job.facts["plan"]["regions"]]
     for index, folder in enumerate(map(Path, job.settings["companions"]), 1):
-        for name in _NEEDED:
+        for name in (it for it in _NEEDED if (folder / "kit" / it).exists()):
             shutil.copyfile(folder / "kit" / name, job.output(f"kit/models/{index}/{name}"))
         maps.append(json.loads((folder / "report.json").read_bytes())["regions"])
     level = next(it["level"] for it in maps[0] if it["name"] == "weights")

@@ -7,11 +7,12 @@ from npubuild.ops.layers import Network
 from npubuild.quant.layer_errors import layer_errors
 from npubuild.quant.ranges import Range
 from npubuild.quant.statistics import load_statistics
+from npubuild.stages.shared import read_simulated
 
 
 def run(job: Job) -> Outcome:
     reference = serde.load(job.artifacts["equalise/graph.ir"])
-    simulated = serde.load_onnx(job.artifacts["quantize/simulated.onnx"])
+    simulated = read_simulated(job)
     network, state = job.read("legalize/layers.json", Network), job.read("import/interface.json", Interface).state
     statistics = load_statistics(job.under("equalise/"))
     saturating = {name: statistics.get(name) for name in job.read("equalise/saturating.json", dict[str, Range])}

@@ -2,14 +2,13 @@ from typing import Any
 
 from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
-from npubuild.graph import serde
 from npubuild.release.lock import check_remeasured
 from npubuild.report.summary import accuracy_text
-from npubuild.stages.shared import measure_accuracy
+from npubuild.stages.shared import measure_accuracy, read_simulated
 
 
 def run(job: Job) -> Outcome:
-    accuracy = measure_accuracy(job, serde.load_onnx(job.artifacts["quantize/simulated.onnx"]))
+    accuracy = measure_accuracy(job, read_simulated(job))
     if "unlock/facts.json" not in job.artifacts:
         return Outcome(accuracy_text(accuracy), {"accuracy": accuracy})
     locked = job.read("unlock/facts.json", dict[str, Any])["evaluate"]

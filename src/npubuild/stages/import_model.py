@@ -1,5 +1,3 @@
-import onnx
-
 from npubuild.config.settings import InputSettings
 from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
@@ -8,11 +6,9 @@ from npubuild.graph.importer import import_model
 
 
 def run(job: Job) -> Outcome:
-    head, tail, interface, encodings, notes = import_model(
-        onnx.load_model_from_string(job.artifacts["source/model.onnx"].read_bytes()),
-        job.setting("model.inputs", dict[str, InputSettings]),
-        job.settings["model.outputs"],
-    )
+    model, weights = serde.load_apart(job.artifacts["source/model.onnx"], job.artifacts.get("source/model.onnx.data"))
+    given = job.setting("model.inputs", dict[str, InputSettings])
+    head, tail, interface, encodings, notes = import_model(model, given, job.settings["model.outputs"], weights)
     serde.save(head, job.output("graph.ir"))
     if tail:
         serde.save(tail, job.output("tail.ir"))

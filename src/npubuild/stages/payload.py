@@ -22,9 +22,9 @@ from npubuild.legalize.fronts import with_float_fronts
 from npubuild.ops.adaptations import Front
 from npubuild.quant.model import QuantizedModel
 from npubuild.quant.ranges import Range
-from npubuild.stages.shared import read_feeds, read_quantized, read_tail
+from npubuild.stages.shared import read_feeds, read_quantized, read_simulated, read_tail
 from npubuild.toolchains.contents import Contents, KitTensor
-from npubuild.toolchains.device_model import Payload, safe_names, serialise, with_clips
+from npubuild.toolchains.device_model import Payload, safe_names, save_model, with_clips
 
 
 def run(job: Job) -> Outcome:
@@ -42,14 +42,13 @@ def run(job: Job) -> Outcome:
         safe_names(node.name for node in device.nodes),
     )
     versions = job.setting("target.onnx", OnnxVersions)
-    job.output("kit/model.onnx").write_bytes(serialise(device, tensors, nodes, versions))
+    save_model(device, tensors, nodes, versions, job.output("kit/model.onnx"))
     if tail:
-        job.output("kit/postprocess.onnx").write_bytes(serialise(tail, tensors, {}, versions))
-
-    own = import_module(job.settings["target.toolchain"] + ".payload") if job.settings["target.own_payload"] else None
-    added = own.write(Payload(model, fronts, tensors, nodes, versions, job.settings["target.features"])) if own else {}
-    for name, content in added.items():
-        job.output(f"kit/{name}").write_bytes(content)
+        save_model(tail, tensors, {}, versions, job.output("kit/postprocess.onnx"))
+    added = []
+    if job.settings["target.own_payload"]:
+        payload = Payload(model, fronts, tensors, nodes, versions, job.settings["target.features"], job.folder / "kit")
+        added = import_module(job.settings["target.toolchain"] + ".payload").write(payload)
 
     # With encodings in the model, the vendor's tool only needs a frame to run.
     frames = 1 if prequantized or precision.base.type != "int" else samples.count
@@ -103,7 +102,7 @@ def run(job: Job) -> Outcome:
         wide_outputs,
         wide_weights,
         wide_nodes,
-        list(added),
+        added,
     )
     job.write("contents.json", contents)
     return Outcome(f"{'QDQ' if prequantized else 'float'} model, {frames} calibration frames, golden bytes", {})
@@ -134,7 +133,7 @@ def _derived(job: Job, head: Graph, state: Mapping[str, str], samples: Samples, 
     if locked:
         found = {name: np.load(locked[f"{index}.npy"]) for index, name in enumerate(names)}
     else:
-        simulated = serde.load_onnx(job.artifacts["quantize/simulated.onnx"]).computing(head.outputs)
+        simulated = read_simulated(job).computing(head.outputs)
         found = Recurrent(simulated, state).run(samples.feeds(0))
         if state:
             runner = Recurrent(serde.load(job.artifacts["equalise/graph.ir"]), state)

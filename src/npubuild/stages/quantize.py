@@ -2,7 +2,6 @@ from math import frexp
 from typing import Any
 
 import numpy as np
-import onnx
 
 from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
@@ -24,13 +23,12 @@ def run(job: Job) -> Outcome:
     as_radix = form.activations.scale == "radix"
     encodings = {name: _described(it, as_radix) for name, it in model.quantization.activations.items()}
 
-    simulated = serde.to_proto(with_tail(job, model.simulated(job.settings["quant.rounding"])))
+    simulated = with_tail(job, model.simulated(job.settings["quant.rounding"]))
     for port in job.read("import/interface.json", Interface).fixed:  # with a default, so that feeding it is optional
-        unused = onnx.numpy_helper.from_array(np.zeros(port.shape, port.dtype), port.name)
-        if all(tensor.name != port.name for tensor in simulated.graph.initializer):
-            simulated.graph.initializer.append(unused)
-            simulated.graph.input.append(onnx.helper.make_tensor_value_info(port.name, unused.data_type, port.shape))
-    job.output("simulated.onnx").write_bytes(simulated.SerializeToString())
+        if port.name not in simulated.constants:
+            simulated.set_constant(port.name, np.zeros(port.shape, port.dtype))
+            simulated.inputs.append(port.name)
+    serde.save_onnx(simulated, job.output("simulated.onnx"))
     job.write("encodings.json", encodings)
     return Outcome(f"{len(encodings)} tensors encoded" if encodings else f"rounded to {form.type}", {})
 

@@ -21,9 +21,8 @@ def run(job: Job) -> Outcome:
         for name, blob in job.artifacts.items()
         if not name.endswith(".log") and not name.startswith("source/")
     }
-    inputs = {name: digest for name, digest in job.watched.items() if digest} | {
-        "model": job.artifacts["source/model.onnx"].name
-    }
+    inputs = {name: digest for name, digest in job.watched.items() if digest}
+    inputs |= {name.replace(".onnx", ""): blob.name for name, blob in job.under("source/").items()}
     name = "-".join(
         [recipe["name"].replace("/", "-"), str(recipe["release"]["version"]), report["target"], report["quant"]]
     )

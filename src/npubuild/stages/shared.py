@@ -34,6 +34,11 @@ def read_tail(job: Job) -> Graph | None:
     return serde.load(path) if path else None
 
 
+def read_simulated(job: Job) -> Graph:
+    name = "quantize/simulated.onnx"
+    return serde.from_proto(*serde.load_apart(job.artifacts[name], job.artifacts.get(f"{name}.data")))
+
+
 def with_tail(job: Job, head: Graph) -> Graph:
     """The whole model, with the source's inputs and outputs."""
     interface = job.read("import/interface.json", Interface)

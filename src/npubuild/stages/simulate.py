@@ -3,11 +3,10 @@ from msgspec.structs import replace
 from npubuild.config.units import rough_size
 from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
-from npubuild.graph import serde
 from npubuild.sim.machine import pack_weights
 from npubuild.sim.proof import prove
 from npubuild.stages.on_device import device_of, read_program
-from npubuild.stages.shared import first_frame, read_quantized
+from npubuild.stages.shared import first_frame, read_quantized, read_simulated
 
 
 def run(job: Job) -> Outcome:
@@ -18,7 +17,7 @@ def run(job: Job) -> Outcome:
 
     exact = model.precision.base.type == "int"
     if exact and not model.origins:
-        simulated = serde.load_onnx(job.artifacts["quantize/simulated.onnx"])
+        simulated = read_simulated(job)
     else:  # the simulator's float layers share no exponents
         simulated = model._replace(
             precision=replace(model.precision, base=replace(model.precision.base, block=None))

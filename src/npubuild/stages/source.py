@@ -24,41 +24,43 @@ UNTRAINED = (
 def run(job: Job) -> Outcome:
     output, settings = job.output("model.onnx"), job.settings
     if name := settings["model.builtin"]:
-        output.write_bytes(serde.to_proto(replace(_BUILT_IN[name](), notice=UNTRAINED)).SerializeToString())
+        serde.save_onnx(replace(_BUILT_IN[name](), notice=UNTRAINED), output)
         return Outcome(f"built-in {name}, untrained", {"generated_weights": True, "notes": [UNTRAINED]})
-    if settings["model.hub"]:
-        _export(job, output)
-        return Outcome(f"exported, {rough_size(output.stat().st_size)}", {"generated_weights": False})
-    if not settings["model.path"] and not settings["model.url"]:
+    if not (settings["model.path"] or settings["model.url"] or settings["model.hub"]):
         raise BuildError("No model is given. Set model.path=FILE, or choose a recipe, as in recipe=bisenet_tidl.")
-    path = Path(settings["model.path"]) if settings["model.path"] else _fetch(job)
-    if settings["model.sha256"] and (found := hash_file(path)) != settings["model.sha256"]:
+
+    path = Path(settings["model.path"] or (_export(job) if settings["model.hub"] else _fetch(job)))
+    if (
+        settings["model.sha256"]
+        and not settings["model.hub"]
+        and (found := hash_file(path)) != settings["model.sha256"]
+    ):
         raise BuildError(f"model.sha256 is {settings['model.sha256']}, but the file's is {found}.")
     model = reader.parse(path)
     if reader.external_files(model):
-        if not settings["model.path"]:
+        if settings["model.url"]:
             raise BuildError("model.url: the model has external data, which its hash does not cover. Use model.path.")
-        reader.load_external_data(model, path)
-        output.write_bytes(model.SerializeToString())
+        reader.copy_with_data(model, path, output)
     else:
         shutil.copyfile(path, output)
-    return Outcome(rough_size(output.stat().st_size), {"generated_weights": False})
+    return Outcome(rough_size(sum(it.stat().st_size for it in job.folder.iterdir())), {"generated_weights": False})
 
 
-def _export(job: Job, output: Path) -> None:
+def _export(job: Job) -> Path:
     """In a process of its own, which gives torch's memory back, and may be another Python."""
     command = [
         job.settings["exporter"] or sys.executable,
         "-P",
         hub.__file__,
         json.dumps(job.settings["model.hub"]),
-        str(output),
+        str(output := job.scratch / "model.onnx"),
     ]
     for _ in job.progress([command], total=1):
         finished = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if finished.returncode:
         cause = finished.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
         raise BuildError(f"model.hub: the export failed: {cause}", {"export.log": finished.stdout + finished.stderr})
+    return output
 
 
 def _fetch(job: Job) -> Path:

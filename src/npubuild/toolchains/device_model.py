@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
+
+from onnx import helper
 
 from npubuild.config.settings import OnnxVersions
 from npubuild.errors import BuildError
 from npubuild.graph.builder import Builder
 from npubuild.graph.ir import Graph, Names
-from npubuild.graph.serde import to_proto
+from npubuild.graph.serde import save_onnx
 from npubuild.ops.adaptations import Front
 from npubuild.ops.kinds import CLAMPS
 from npubuild.quant.model import QuantizedModel
@@ -28,6 +31,7 @@ class Payload(NamedTuple):
     nodes: dict[str, str]
     versions: OnnxVersions
     features: list[str]
+    folder: Path  # the kit, to write into
 
 
 def with_clips(source: Graph, ranges: Mapping[str, Range]) -> Graph:
@@ -55,13 +59,13 @@ def safe_names(names: Iterable[str]) -> dict[str, str]:
     return {name: issued.fresh(_UNSAFE.sub("_", name)) for name in names if _UNSAFE.search(name)}
 
 
-def serialise(graph: Graph, tensors: Mapping[str, str], nodes: Mapping[str, str], versions: OnnxVersions) -> bytes:
-    graph = graph.renamed(tensors)
-    model = to_proto(
-        replace(graph, nodes=[replace(node, name=nodes.get(node.name, node.name)) for node in graph.nodes])
-    )
-    if graph.opsets[""] > versions.opset or model.ir_version > versions.ir:
+def save_model(
+    graph: Graph, tensors: Mapping[str, str], nodes: Mapping[str, str], versions: OnnxVersions, path: Path
+) -> None:
+    opset = graph.opsets[""]
+    if opset > versions.opset or helper.find_min_ir_version_for([helper.make_opsetid("", opset)]) > versions.ir:
         raise BuildError(
-            f"target.sdk takes opset {versions.opset} and IR {versions.ir}, but the kit needs opset {graph.opsets['']}."
+            f"target.sdk takes opset {versions.opset} and IR {versions.ir}, but the kit needs opset {opset}."
         )
-    return bytes(model.SerializeToString())
+    graph = graph.renamed(tensors)
+    save_onnx(replace(graph, nodes=[replace(node, name=nodes.get(node.name, node.name)) for node in graph.nodes]), path)

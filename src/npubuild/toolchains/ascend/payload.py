@@ -13,12 +13,13 @@ from npubuild.legalize.fronts import with_float_fronts
 from npubuild.ops.adaptations import Front
 from npubuild.ops.kinds import CONVERSIONS, PRODUCTS
 from npubuild.quant.model import QuantizedModel
-from npubuild.toolchains.device_model import Payload, safe_names, serialise
+from npubuild.toolchains.device_model import Payload, safe_names, save_model
 
 _FORMATS = {3: "RGB888_U8", 1: "YUV400_U8"}
 
 
-def write(payload: Payload) -> dict[str, bytes]:
+def write(payload: Payload) -> list[str]:
+    """Returns the names of its files."""
     graph = payload.model.graph
     on_chip = [it for it in payload.fronts if "aipp" in payload.features and _suits_aipp(graph, it)]
     graph = with_float_fronts(_deployed(payload.model), [it for it in payload.fronts if it not in on_chip])
@@ -26,8 +27,10 @@ def write(payload: Payload) -> dict[str, bytes]:
         safe_names(graph.types) | payload.tensors,
         safe_names(node.name for node in graph.nodes) | payload.nodes,
     )
-    files = {"deploy.onnx": serialise(graph, tensors, nodes, payload.versions)}
-    return files | ({"aipp.cfg": "".join(_aipp(graph, it) for it in on_chip).encode()} if on_chip else {})
+    save_model(graph, tensors, nodes, payload.versions, payload.folder / "deploy.onnx")
+    if on_chip:
+        (payload.folder / "aipp.cfg").write_bytes("".join(_aipp(graph, it) for it in on_chip).encode())
+    return ["deploy.onnx", *["aipp.cfg"] * bool(on_chip)]
 
 
 def _suits_aipp(graph: Graph, front: Front) -> bool:
