@@ -19,7 +19,7 @@ stages:
   equalise:
     doc: The float graph with its channels rescaled to quantize well.
     run: npubuild.stages.equalise
-    settings: [quant.format, quant.method, quant.equalises]
+    settings: [quant.format, quant.method, quant.equalises, quant.widest_bits]
     reads: [import/encodings.json, legalize/graph.ir, legalize/layers.json, calibrate/]
     libraries: *onnx
 
@@ -89,8 +89,8 @@ stages:
     doc: Judges accuracy, and writes report.json and report.html.
     run: npubuild.stages.report
     settings: [name, target.name, quant.name, limits.fallbacks, limits.agreement, limits.sqnr_db,
-               limits.metrics, quant.method, quant.offered, target.cpu_fallback]
+               limits.metrics, quant.method, quant.effort, quant.offered, target.cpu_fallback, preprocess]
     reads: [source/facts, import/facts, legalize/facts, assign/facts, plan/facts, plan/schedule.json, samples/facts, diagnose/facts,
-            eval_samples/facts, evaluate/facts, emit/facts, compile/facts]
-    libraries: [jinja2, pygal]
+            eval_samples/facts, evaluate/facts, evaluate/pictures.json, emit/facts, compile/facts, source/]
+    libraries: [jinja2, ml_dtypes, msgspec, npubuild, numpy, onnx, onnxruntime, pillow, protobuf, pygal]
     publish: [report.json, report.html]

@@ -28,6 +28,6 @@ stages:
     watch: npubuild.stages.watch:inputs
     locations: *inputs
     reads: [import/tail.ir, legalize/layers.json, assign/precision.json, assign/facts, equalise/graph.ir,
-            equalise/saturating.json, quantize/quantization.bin, evaluate/facts, diagnose/facts, payload/derived/]
+            equalise/saturating.json, quantize/quantization.bin, evaluate/, evaluate/facts, diagnose/facts, payload/derived/]
     after: [report]
     libraries: [ml_dtypes, numpy, onnx, onnxruntime, pillow, protobuf]

@@ -8,12 +8,12 @@ stages:
     watch: npubuild.stages.watch:lock
     locations: [lock, model.path, model.hub, data.calibration, data.evaluation, data.annotations, data.loader, metrics, project]
 
+  legalize: {reads: [unlock/equalise/graph.ir, unlock/quantize/quantization.bin]}
   assign: &restored
     anew: true
     doc: As the lock has it.
     run: npubuild.stages.restore
-    reads: [unlock/, legalize/layers.json]
-    libraries: [numpy, onnx, protobuf]
+    reads: [unlock/]
   equalise: *restored
   diagnose: *restored
 
@@ -26,5 +26,5 @@ stages:
     libraries: [numpy, onnx, onnxruntime, pillow, protobuf]
     publish: [simulated.onnx, simulated.onnx.data, encodings.json]
 
-  evaluate: {reads: [unlock/facts.json]}
+  evaluate: {reads: [unlock/facts.json, unlock/evaluate/]}
   payload: {reads: [unlock/import/, unlock/payload/]}

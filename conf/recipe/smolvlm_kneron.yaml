@@ -14,6 +14,3 @@ preprocess: {interpolation: lanczos, divide_by: 255, mean: 0.5, std: 0.5}
 data: {calibration_count: 16, evaluation_count: 4}
 # At 8 bits throughout, its outliers ruin it. Only the output stays narrow.
 quant: {layers: {"*": int16, output: int8}}
-# Even so it is not accurate enough to use: its GELU is written out, and the cube in that overwhelms 15 bits.
-# The recipe is for comparing memory with Kneron's log.
-limits: {sqnr_db: 0}

@@ -178,3 +178,14 @@ def test_an_import_that_changes_the_result_is_refused(monkeypatch):
 def test_a_broken_graph_is_named(body, message):
     with pytest.raises(BuildError, match=message):
         imported(model(f"{IMAGE} {{ {body} }}", w=(3, 3)))
+
+
+@pytest.mark.parametrize(
+    ("mask", "stays"),
+    [("causal", False), ("hidden", True), ("x", True), ("product", False)],
+)
+def test_attentions_nan_guard_goes_only_where_no_row_can_be_masked_whole(mask, stays):
+    text = f"""(float[1,4,4] x) => (float[1,4,4] y) {{ product = MatMul(x, x) masked = Add(product, {mask})
+        p = Softmax(masked) bad = IsNaN(p) good = Where(bad, zero, p) y = MatMul(good, x) }}"""
+    masks = {name: np.triu(np.full((4, 4), -np.inf), k) for name, k in (("causal", 1), ("hidden", 0))}
+    assert any(it.op == "Where" for it in imported(model(text, zero=0.0, **masks)).head.nodes) == stays

@@ -1,5 +1,6 @@
 import hashlib
 import http.server
+import json
 import threading
 from functools import partial
 
@@ -9,7 +10,7 @@ import pytest
 
 from npubuild.graph.builtin import bisenetv2
 from npubuild.graph.runtime import Session
-from support import classifier, contents, model, noise
+from support import classifier, contents, model, noise, sqnr_db, stock_run
 
 
 def save_with_external_data(source, path):
@@ -105,3 +106,18 @@ def test_the_built_in_model_has_the_published_topology_and_sane_ranges():
     stored = [node.outputs[0] for node in graph.nodes if node.op in ("Add", "Mul")]
     results = Session(graph.computing(stored)).run({"x": noise(1, 3, 512, 1024) / 2})
     assert all(0.02 < values.std() < 10 for values in results.values())
+
+
+def test_weights_beyond_protobufs_limit_stay_outside(project, monkeypatch):
+    monkeypatch.setattr("npubuild.graph.serde.MOST_INLINE", 1000)
+    text = "(float[1,96] x) => (float[1,96] y) { a = MatMul(x, w) b = Relu(a) y = MatMul(b, v) }"
+    project.use(source := model(text, w=(96, 96), v=(96, 96)))
+    feeds = {"x": np.load(project.root / "eval.npz")["x"][:1]}
+    expected = stock_run(source, feeds)[0]
+    save_with_external_data(source, project.root / "model.onnx")
+    recipe = ["quant=int16", "release.kit_only=true"]
+    project.ok("simulate", *recipe), project.ok("release", *recipe)
+    for name in ("simulated.onnx", "kit/model.onnx"):
+        assert (project.out / f"{name}.data").stat().st_size > (project.out / name).stat().st_size
+        assert sqnr_db(expected, stock_run(project.out / name, feeds)[0]) > 50
+    assert "model.data" in json.loads((project.out / "manifest.json").read_text())["inputs"]

@@ -142,3 +142,18 @@ def test_a_mask_of_the_lowest_float_stays_finite(project, chip):
     hidden = np.tile(np.float32([0, 0, 0, 0, 0, 0, 1, 1]), (8, 1))
     project.use(model(text, w=(8, 8), lowest=np.finfo("f4").min), hidden=hidden).ok("build", *chip)
     assert project.report["accuracy"]["sqnr_db"] > 30
+
+
+@pytest.mark.parametrize("widths", [["quant=int16"], ["quant.layers.*=int16"]])
+@pytest.mark.parametrize("cube", ["c = Pow(a, three)", "s = Mul(a, a) c = Mul(s, a)"])
+def test_a_written_out_gelu_survives_outliers(project, cube, widths):
+    text = f"""(float[1,2,8,8] x) => (float[1,2,8,8] y) {{ a = Conv(x, w) {cube} d = Mul(c, k) e = Add(a, d)
+        f = Mul(e, root) t = Tanh(f) u = Add(t, one) v = Mul(u, half) y = Mul(a, v) }}"""
+    constants = {"three": 3.0, "k": 0.044715, "root": 0.7978846, "one": 1.0, "half": 0.5}
+    source = model(text, w=np.array([[1.0, 0], [0, -100]]).reshape(2, 2, 1, 1), **constants)
+    data = np.stack([noise(8, 8, 8), np.abs(noise(8, 8, 8, seed=1))], axis=1)
+    data = np.round(data * 16) / 16  # which the 8-bit input holds
+    project.use(source, x=data).ok("build", *widths)
+    assert sqnr_db(stock_run(source, {"x": data[:1]})[0], project.simulate({"x": data[:1]})[0]) > 33
+    project.ok("build", "target=ryzenai_stx", "quant=bf16")
+    assert all(node.op_type != "Clip" for node in onnx.load(project.out / "kit/model.onnx").graph.node)

@@ -164,3 +164,19 @@ def test_a_lock_and_an_archive_of_format_1_still_open(project):
     with tarfile.open(project.root / "release.tar.gz") as archive:
         stored = archive.extractfile(next(it for it in archive if it.name.endswith("/encodings.json"))).read()
     assert (project.out / "encodings.json").read_bytes() == stored
+
+
+@pytest.mark.parametrize("change", ["npubuild.graph.importer.with_bounded_cubes", None])
+def test_a_lock_outlives_a_change_of_import_or_rules(project, monkeypatch, change):
+    text = """(float[1,4,8,8] x) => (float[1,4,8,8] y) {
+        a = Conv(x, w) b = Mul(a, a) c = Mul(b, a) d = Tanh(c) e = Abs(d) y = Conv(e, w) }"""
+    project.use(model(text, w=(4, 4, 1, 1)))
+    with monkeypatch.context() as earlier:
+        if change:
+            earlier.setattr(change, lambda graph: graph)
+        else:
+            earlier.setattr("npubuild.legalize.legalizer._Legalizer.is_denied", lambda _, node: node.op == "Tanh")
+        project.ok("lock", "quant=int16")
+    kit = (project.out / "kit/model.onnx").read_bytes()
+    project.ok("release", KIT, "quant=int16", "cache.dir=later")
+    assert (project.out / "kit/model.onnx").read_bytes() == kit

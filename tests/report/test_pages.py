@@ -1,5 +1,6 @@
 """The pages, in headless Chromium."""
 
+import hashlib
 import os
 
 import pytest
@@ -47,3 +48,14 @@ def test_the_sweep_has_its_front_and_its_failures(project, browser):
     browser.get((project.out / "sweep.html").as_uri())
     assert shown(browser, 1).count("failed") == 2 and "Pareto" in shown(browser, 1)
     assert browser.find_elements("css selector", "svg circle") and browser.get_log("browser") == []
+
+
+def test_image_outputs_stand_side_by_side_above_the_provenance(project, browser):
+    text = """(float[1,3,32,48] x) => (float[1,1,32,48] matte, int64[1,1,32,48] labels) {
+        matte = Conv(x, w) scores = Conv(x, v) labels = ArgMax<axis=1>(scores) }"""
+    project.use(model(text, w=(1, 3, 1, 1), v=(5, 3, 1, 1))).ok("build", "target=am68a")
+    browser.get((project.out / "report.html").as_uri())
+    sizes = browser.execute_script("return [...document.images].map(it => [it.naturalHeight, it.naturalWidth])")
+    assert sizes == [[32, 48]] * 8 and browser.get_log("browser") == []
+    digest = hashlib.sha256((project.root / "model.onnx").read_bytes()).hexdigest()
+    assert digest in browser.find_element("id", "provenance").text

@@ -1,5 +1,7 @@
+import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -109,3 +111,24 @@ def test_an_installed_copy_starts_a_project(project, tmp_path, source):
     subprocess.run([command, "init", tmp_path / "new", *given], env=installed, check=True)
     for program in ([sys.executable, "-m", "doit"], [command]):
         assert b"kit/" in subprocess.check_output([*program, "build"], cwd=tmp_path / "new", env=installed)
+
+
+def test_output_is_plain_when_piped_and_has_no_colour_if_asked(project):
+    pty = pytest.importorskip("pty")
+    assert "\x1b" not in project.start("build").communicate()[0]
+
+    def on_terminal(cache, **environment):
+        ours, theirs = pty.openpty()
+        command, shown = [sys.executable, "-m", "doit", "samples", "recipe=r", f"cache.dir={cache}"], b""
+        environment = {key: it for key, it in os.environ.items() if key != "NO_COLOR"} | {
+            "TERM": "xterm",
+            **environment,
+        }
+        with subprocess.Popen(command, cwd=project.root, env=environment, stdout=theirs, stderr=theirs):
+            os.close(theirs)
+            with contextlib.suppress(OSError):
+                while block := os.read(ours, 4096):
+                    shown += block
+        return re.findall(rb"\x1b\[[0-9;]*[39][0-8][0-9;]*m", shown)
+
+    assert on_terminal("first") and not on_terminal("second", NO_COLOR="1")

@@ -30,7 +30,7 @@ def test_the_self_test_notices_a_wrong_result(project, target):
     project.use(classifier())
     assert "the self-test passed" in project.ok("simulate", f"target={target}").out
     kit = project.out / "kit"
-    (kit / "model.c").write_text((kit / "model.c").read_text().replace("sums[lane] +=", "sums[lane] -="))
+    (kit / "model.c").write_text((kit / "model.c").read_text().replace("+= values", "-= values"))
     subprocess.run(["bash", kit / "compile.sh"], check=True)
     assert subprocess.run(["bash", kit / "selftest.sh"], stdin=subprocess.DEVNULL).returncode == 1
 
@@ -79,3 +79,9 @@ def test_names_stay_in_their_comments(project):
 def test_adapted_models_run(project, extra):
     project.use(classifier(), x=np.random.default_rng(0).integers(0, 256, (8, 3, 16, 16), np.uint8))
     assert "the self-test passed" in project.ok("simulate", "target=host_c", "preprocess.divide_by=255", extra).out
+
+
+def test_cmake_builds_the_kit(project, tmp_path):
+    project.use(classifier()).ok("build", "target=host_c")
+    for command in ([needs("cmake"), project.out / "kit"], ["cmake", "--build", "."], ["ctest", "--no-tests=error"]):
+        subprocess.run(command, cwd=tmp_path, check=True)

@@ -184,6 +184,8 @@ def _choose_format(recipe: dict[str, Any]) -> None:
         raise BuildError(f"quant.layers: {target['name']} cannot change the width of single layers at quant={base}.")
     # What follows lets a stage depend on the consequence of a setting, and not on the setting.
     quant["equalises"] = form.get("type", "int") == "int" and quant["method"] == "auto"
+    widest = quant["widening"]["format"] if quant["layers"] or quant["name"] == "mixed" else form
+    quant["widest_bits"] = widest["activations"]["bits"]
     quant["opens_gates"] = quant["equalises"] and form["activations"]["bits"] <= 8
     quant["correlates"] = quant["equalises"] and form["weights"]["bits"] <= 8 and quant["effort"] == "high"
     quant["searches"] = quant["name"] == "mixed" and bool(recipe["data"]["calibration"] or recipe["model"]["builtin"])

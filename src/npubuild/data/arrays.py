@@ -16,7 +16,7 @@ from npubuild.errors import BuildError
 class Rows:
     """An array's entries along its first axis."""
 
-    def __init__(self, file: IO[bytes], origin: str) -> None:
+    def __init__(self, file: IO[bytes], origin: str, size: int) -> None:
         self._file, self.origin = file, origin
         try:
             header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
@@ -26,6 +26,8 @@ class Rows:
         if self.dtype.hasobject:
             raise BuildError(f"{origin} holds pickled objects, which are never loaded. Save plain numeric arrays.")
         self._start = file.tell()
+        if self._start + prod(self.shape) * self.dtype.itemsize > size:
+            raise BuildError(f"{origin} is cut short: it cannot hold its shape {list(self.shape)}. Save it again.")
         self._whole = self._read(0, prod(self.shape)).reshape(self.shape, order="F") if by_column else None
 
     def __getitem__(self, index: int) -> Array:
@@ -45,7 +47,10 @@ class Rows:
 def open_arrays(path: Path, files: ExitStack) -> dict[str, Rows]:
     """By key. An .npy has the one key ''."""
     if not zipfile.is_zipfile(path):
-        return {"": Rows(files.enter_context(path.open("rb")), str(path))}
+        return {"": Rows(files.enter_context(path.open("rb")), str(path), path.stat().st_size)}
     archive = files.enter_context(zipfile.ZipFile(path))
-    keys = {name.removesuffix(".npy"): name for name in archive.namelist()}
-    return {key: Rows(files.enter_context(archive.open(name)), f"{path}['{key}']") for key, name in keys.items()}
+    members = {it.filename.removesuffix(".npy"): it for it in archive.infolist()}
+    return {
+        key: Rows(files.enter_context(archive.open(it)), f"{path}['{key}']", it.file_size)
+        for key, it in members.items()
+    }

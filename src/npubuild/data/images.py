@@ -14,6 +14,8 @@ from npubuild.graph.interface import Port
 
 Size = tuple[int, int]  # width, height
 
+_MOST_PIXELS = 2**27
+
 warnings.simplefilter("error", Image.DecompressionBombWarning)
 
 
@@ -82,5 +84,10 @@ def _steps(original: Size, size: Size, preprocess: Preprocess) -> tuple[Size, Si
         raise BuildError(
             f"preprocess: an image is {resized[1]}x{resized[0]} after resizing, "
             f"too small for a {window[1]}x{window[0]} crop. Raise preprocess.resize."
+        )
+    if resized[0] * resized[1] > _MOST_PIXELS:
+        raise BuildError(
+            f"preprocess.resize: an image of {height}x{width} is {resized[1]}x{resized[0]} after resizing, "
+            "over the limit of 2^27 pixels."
         )
     return resized, (round((resized[0] - window[0]) / 2), round((resized[1] - window[1]) / 2)), window

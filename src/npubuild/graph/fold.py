@@ -12,7 +12,7 @@ from npubuild.errors import BuildError
 from npubuild.graph.builder import Builder, infer
 from npubuild.graph.ir import Graph, Names, Node, TensorType, defined_in, rename_in
 from npubuild.graph.runtime import Session
-from npubuild.graph.serde import node_from
+from npubuild.graph.serde import array_from, node_from
 from npubuild.ops.kinds import RANDOM
 
 MAX_ELEMENTS = 2**30
@@ -71,7 +71,7 @@ def _taken_branch(builder: Builder, node: Node) -> list[Node]:
     branch = node["then_branch" if builder.graph.constants[node.inputs[0]].item() else "else_branch"]
     branch = rename_in(branch, {name: builder.tensor_name(name) for name in defined_in(branch)})
     for tensor in branch.initializer:
-        builder.graph.set_constant(tensor.name, onnx.numpy_helper.to_array(tensor))
+        builder.graph.set_constant(tensor.name, array_from(tensor))
     results = zip(branch.output, node.outputs, strict=True)
     return [
         *map(node_from, branch.node),
@@ -82,7 +82,7 @@ def _taken_branch(builder: Builder, node: Node) -> list[Node]:
 def _known_value(graph: Graph, node: Node) -> Array | None:
     """The commonest constants, without the cost of a session."""
     if node.op == "Constant" and "value" in node.attributes:
-        return onnx.numpy_helper.to_array(node["value"])
+        return array_from(node["value"])
     if node.op in ("Shape", "Size") and graph.types[node.inputs[0]].static:
         dims = graph.shape(node.inputs[0])
         return np.array(dims[node["start"] : node["end"]] if node.op == "Shape" else np.prod(dims), np.int64)

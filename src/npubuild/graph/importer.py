@@ -12,6 +12,7 @@ from npubuild.array import Array
 from npubuild.config.settings import InputSettings
 from npubuild.errors import BuildError, nearest
 from npubuild.graph import opset
+from npubuild.graph.cubes import with_bounded_cubes
 from npubuild.graph.cut import join, split
 from npubuild.graph.fold import MAX_ELEMENTS, fold
 from npubuild.graph.interface import Interface, Port
@@ -60,6 +61,7 @@ def import_model(
     if cut_at and (extra := [name for name in head.outputs if name not in (*cut_at, *state.values())]):
         notes.append(f"The tail also needs {', '.join(extra)}, so the device model outputs that too.")
     head = simplify(head, frozen=encodings.activations)
+    head = head if encodings.activations else with_bounded_cubes(head)
 
     inputs = [Port(name, str(graph.types[name].dtype), graph.shape(name)) for name in graph.inputs]
     fixed = [Port(name, str(value.dtype), value.shape) for name, value in constants.items()]

@@ -49,6 +49,8 @@ class Session:
             options.add_external_initializers(list(weights), self._weights)
         if in_given_order:
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+            # Or it appends copies of shared DequantizeLinear nodes, and runs them after all else.
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
         if not optimise or len(graph.nodes) > _MOST_NODES_OPTIMISED:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
@@ -83,8 +85,10 @@ class Recurrent:
 
 
 def is_crowded(graph: Graph) -> bool:
-    """Whether to measure it unoptimised: the optimiser puts reductions last, and holds their tensors until then."""
-    return sum(graph.size(name) for node in graph.nodes for name in node.outputs if name) > _MOST_VALUES_HELD
+    """Whether to measure it unoptimised. The optimiser holds every tensor until the end, and speeds up only Conv."""
+    sizes = [(node.op, graph.size(name)) for node in graph.nodes for name in node.outputs if name]
+    total, convolved = sum(size for _, size in sizes), sum(size for op, size in sizes if op == "Conv")
+    return total > _MOST_VALUES_HELD or total > 16 * convolved
 
 
 def workers_for(graph: Graph, state: Mapping[str, str]) -> int:

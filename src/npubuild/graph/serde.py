@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from npubuild.array import Array
+from npubuild.errors import BuildError
 from npubuild.graph.ir import Graph, Node, TensorType, all_nodes, attribute_value
 
 _PRODUCER = "npubuild"
@@ -33,6 +34,16 @@ def type_to(kind: TensorType) -> onnx.TypeProto:
         return kind.opaque or onnx.TypeProto()
     dims = None if kind.dims is None else [None if size < 0 else size for size in kind.dims]
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(kind.dtype), dims)
+
+
+def array_from(tensor: onnx.TensorProto) -> Array:
+    try:
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError) as error:
+        raise BuildError(
+            f"The data of tensor '{tensor.name}' does not fit its shape {list(tensor.dims)} and type. Export "
+            "the model again."
+        ) from error
 
 
 def node_from(proto: onnx.NodeProto) -> Node:
@@ -59,9 +70,7 @@ def from_proto(model: onnx.ModelProto, weights: Mapping[str, Array] = {}) -> Gra
         notice=model.doc_string if model.producer_name == _PRODUCER else "",
     )
     for tensor in source.initializer:
-        graph.set_constant(
-            tensor.name, weights[tensor.name] if tensor.name in weights else numpy_helper.to_array(tensor)
-        )
+        graph.set_constant(tensor.name, weights[tensor.name] if tensor.name in weights else array_from(tensor))
     graph.inputs = [value.name for value in source.input if value.name not in graph.constants]
     for node in graph.nodes:
         for name in node.outputs:

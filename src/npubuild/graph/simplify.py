@@ -8,8 +8,8 @@ import numpy as np
 from npubuild.array import Array
 from npubuild.graph.builder import Builder
 from npubuild.graph.ir import Graph, Node
-from npubuild.graph.patterns import layer_norm_ending_in, reduced_axes
-from npubuild.ops.kinds import ARITHMETIC, VIEWS, WINDOWS
+from npubuild.graph.patterns import layer_norm_ending_in, reduced_axes, scalar
+from npubuild.ops.kinds import ARITHMETIC, PRODUCTS, VIEWS, WINDOWS
 
 _IDLE_IF_SAME_TYPE = VIEWS | {"Cast", "Expand", "Tile", "Concat"}
 
@@ -92,6 +92,35 @@ def _drop_idle(s: Simplifier, node: Node) -> bool:
     if node.op == "Pad" and parameters[1] is not None:
         idle = not parameters[1].any()
     return idle and s.bypass(node)
+
+
+def _drop_nan_guard(s: Simplifier, node: Node) -> bool:
+    """PyTorch's attention replaces the NaN that a Softmax gives for a row that is all minus infinity."""
+    test, softmax = (s.producers.get(node.input(index)) for index in (0, 2))
+    if node.op != "Where" or not (test and softmax) or (test.op, softmax.op) != ("IsNaN", "Softmax"):
+        return False
+    if test.inputs != softmax.outputs or s.graph.types[node.outputs[0]] != s.graph.types[test.inputs[0]]:
+        return False
+    pending, seen = [softmax.inputs[0]], set()
+    scores = s.producers.get(softmax.inputs[0])
+    for name in scores.inputs if scores and scores.op == "Add" else ():  # a causal mask leaves some of each row
+        mask = s.graph.constants.get(name, np.array(np.inf))
+        if mask.ndim and softmax["axis"] in (-1, len(s.graph.shape(node.outputs[0])) - 1):
+            seen |= {name} if np.isfinite(mask).any(-1).all() else set()
+    while pending:
+        name = pending.pop()
+        maker = s.producers.get(name)
+        if name in seen or not s.graph.is_float(name) or (maker and maker.op in PRODUCTS):
+            continue
+        seen.add(name)
+        if maker and maker.op not in ("Log", "Div", "Reciprocal") and not maker.subgraphs:
+            pending += maker.reads
+        elif maker and maker.op == "Div" and scalar(s.graph, maker.inputs[1]):
+            pending.append(maker.inputs[0])
+        elif not np.isfinite(s.graph.constants.get(name, np.inf)).all():
+            return False
+    node.inputs = softmax.outputs[:1]
+    return s.bypass(node)
 
 
 def _spell_out_window(s: Simplifier, node: Node) -> None:
@@ -264,6 +293,7 @@ def _scale_outputs(s: Simplifier, layer: Node, scale: Array, shift: Array) -> bo
 _STEPS: tuple[Callable[[Simplifier, Node], bool | None], ...] = (
     _merge_movements,
     _drop_idle,
+    _drop_nan_guard,
     _spell_out_window,
     _fuse_padding,
     _use_global_pool,

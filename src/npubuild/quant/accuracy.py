@@ -18,7 +18,9 @@ from npubuild.ops.kinds import PERMUTATIONS
 from npubuild.ops.layers import Network
 from npubuild.parallel import Progress, in_order
 from npubuild.quant.metrics import Scorer
+from npubuild.quant.pictures import pictures_of
 
+_NORMALISING = ("LayerNormalization", "LpNormalization", "Div", "Tanh")  # their vector is an embedding, not scores
 CEILING_DB = 200.0  # stands for no error at all
 
 
@@ -29,7 +31,7 @@ class Probe(NamedTuple):
     tensor: str
     part: tuple[slice, ...] = ()
     concat: str | None = None  # the node that joins the branch to others
-    is_probability: bool = False
+    maker: str | None = None  # the operator that its values come from
     ranked_along: int | None = None  # of the scores behind an ArgMax, only the winning one counts
 
     def read(self, tensors: Tensors) -> Array:
@@ -56,15 +58,15 @@ def find_probes(graph: Graph, outputs: Iterable[str]) -> list[Probe]:
             name = node.inputs[0]
         return node
 
-    def is_probability(name: str) -> bool:
-        return (node := origin(name)) is not None and node.op in ("Sigmoid", "Softmax")
+    def maker_of(name: str) -> str | None:
+        while (node := origin(name)) and node.op in ("Gather", "Slice"):
+            name = node.inputs[0]
+        return node.op if node else None
 
     outputs = list(outputs)
     if not all(map(graph.size, outputs)):  # boxes after NMS do not line up, so what they are made from is compared
         outputs += suggest_cut(graph, {node.name for node in graph.nodes if not graph.is_static(node)})
-    probes = {
-        name: Probe(name, real(name), is_probability=is_probability(name)) for name in outputs if graph.size(name)
-    }
+    probes = {name: Probe(name, real(name), maker=maker_of(name)) for name in outputs if graph.size(name)}
     pending = list(probes)
     while pending:
         node = origin(pending.pop())
@@ -76,7 +78,7 @@ def find_probes(graph: Graph, outputs: Iterable[str]) -> list[Probe]:
                 part = (*[slice(None)] * axis, slice(stop, stop := stop + graph.shape(name)[axis]))
                 label = f"{name} in {node.name}"
                 if label not in probes and name not in graph.constants and graph.size(name):
-                    probes[label] = Probe(label, node.outputs[0], part, node.name, is_probability(name))
+                    probes[label] = Probe(label, node.outputs[0], part, node.name, maker_of(name))
                     pending.append(name)
     return list(probes.values())
 
@@ -105,10 +107,12 @@ def evaluate(
     samples: Samples,
     scorer: Scorer,
     progress: Progress[Any],
+    show: Callable[[list[dict[str, Any]]], None] | None = None,
 ) -> dict[str, Any]:
     """The accuracy section of the report. `outputs` are the device's; the scorer sees those of the whole model.
 
     `simulated` is a graph, or gives the outputs that a device had for the sample of that index.
+    `show` is given the pictures of the first sample.
     """
     probes = find_probes(reference, outputs)
     probes = probes if isinstance(simulated, Graph) else [it for it in probes if {it.tensor, it.label} & set(outputs)]
@@ -133,6 +137,8 @@ def evaluate(
             in_float.run(feeds),
             on_device.run(feeds if isinstance(simulated, Graph) else feeds | simulated(index)),
         )
+        if show and not index:
+            show(pictures_of(samples, expected, actual, [it.tensor for it in probes if it.label in results_only]))
         pairs = [(probe.read(expected), probe.read(actual)) for probe in probes]
         sums = np.array([_sums(*pair, reading) for pair, reading in zip(pairs, readings, strict=True)])
         return sums, [{name: results[name] for name in scored} for results in (expected, actual)]
@@ -153,10 +159,13 @@ def evaluate(
             cosine = (signal + energy - noise) / 2 / norms if 0 < norms < np.inf else float(noise == 0)
             found |= {"sqnr_db": decibels(signal, noise), "cosine": round(cosine, 6)}
             found |= (
-                {"largest_probability_error": round(largest, 6)} if probe.is_probability and largest < np.inf else {}
+                {"largest_probability_error": round(largest, 6)}
+                if probe.maker in ("Sigmoid", "Softmax") and largest < np.inf
+                else {}
             )
         if reading or not reference.is_float(probe.tensor):
             kind = reading[0] if reading and reference.is_float(probe.tensor) else "label"
+            kind = "largest" if kind == "top-1" and probe.maker in _NORMALISING else kind
             found |= {"agreement": round(same / samples.count, 6), "agreement_of": kind}
         results.append(found)
     worst = {key: min((it[key] for it in results if key in it), default=None) for key in ("agreement", "sqnr_db")}

@@ -124,7 +124,7 @@ class _Instrument(Builder):
         self.graph.types[self.draws] = TensorType(np.dtype(np.int64), (-1,))
         self._parts: dict[str, list[str]] = {role: [] for role in ("low", "high", "mean", "sample")}
         self._sample_count, self._drawn = sample_count, 0
-        self._flat = self.integers([-1])
+        self._flat, self._first = self.integers([-1]), self.integers([0])
 
         axes, wanted = channel_axes(source), _worth_measuring(source)
         self._values_each = min(_TENSOR_VALUES, _MODEL_VALUES // max(1, len(wanted)))
@@ -149,17 +149,41 @@ class _Instrument(Builder):
 
     def _measure(self, name: str, axis: int, from_zero: bool) -> None:
         shape = self.graph.shape(name) or (1,)
-        channels, positions, planes = shape[axis], prod(shape) // shape[axis], name
-        if len(shape) != 4 or axis != 1 or shape[0] != 1:
-            order = [axis % len(shape), *(other for other in range(len(shape)) if other != axis % len(shape))]
-            moved = self._append("Transpose", name, perm=order) if len(shape) > 1 else name
-            shape = (1, channels, 1, positions)
-            planes = self._append("Reshape", moved, self.integers(shape))
-        # Pools and depthwise convolutions, unlike ReduceMin and Gather, work on onnxruntime's blocked layout.
-        found = {"high": self._append("GlobalMaxPool", planes)}
+        channels = shape[axis]
+        by_rows = axis % len(shape) == len(shape) - 1
+        found, pool, positions = (
+            self._of_rows(name, shape) if by_rows else self._of_planes(name, shape, axis, from_zero)
+        )
         if from_zero:
             found["low"] = self.constant(np.zeros(channels))
-        else:
+        rows = max(_FEWEST_ROWS, min(_MOST_ROWS, self._values_each // channels))
+        draws = min(positions, -(-rows // self._sample_count))
+        chosen = self._append("Slice", self.draws, self.integers([self._drawn]), self.integers([self._drawn + draws]))
+        drawn = self._append("Gather", pool, chosen, axis=int(not by_rows))
+        found["sample"] = self._append("Transpose", drawn) if by_rows else drawn
+        self._drawn += draws
+        self.probes.append(_Probe(name, axis, channels, positions, rows, draws))
+        for role, tensor in found.items():
+            self._parts[role].append(self._append("Reshape", tensor, self._flat))
+
+    def _of_rows(self, name: str, shape: tuple[int, ...]) -> tuple[dict[str, str], str, int]:
+        """The reductions, the matrix to draw from, and how many positions that has."""
+        rows = self._append("Reshape", name, self.integers([-1, shape[-1]]))
+        ops = {"low": "ReduceMin", "high": "ReduceMax", "mean": "ReduceMean"}
+        return {role: self._append(op, rows, self._first) for role, op in ops.items()}, rows, prod(shape[:-1])
+
+    def _of_planes(
+        self, name: str, shape: tuple[int, ...], axis: int, from_zero: bool
+    ) -> tuple[dict[str, str], str, int]:
+        channels, positions, planes = shape[axis], prod(shape) // shape[axis], name
+        if len(shape) != 4 or axis != 1 or shape[0] != 1:
+            order = [axis, *(other for other in range(len(shape)) if other != axis)]
+            shape = (1, channels, 1, positions)
+            planes = self._append("Reshape", self._append("Transpose", name, perm=order), self.integers(shape))
+
+        # Pools and depthwise convolutions, unlike ReduceMin and Gather, work on onnxruntime's blocked layout.
+        found = {"high": self._append("GlobalMaxPool", planes)}
+        if not from_zero:
             negated = self._append("Conv", planes, self.constant(np.full((channels, 1, 1, 1), -1)), group=channels)
             found["low"] = self._append("Neg", self._append("GlobalMaxPool", negated))
         # Odd strides meet every phase of an upsampling; the first row and column would over-represent the border.
@@ -172,14 +196,7 @@ class _Instrument(Builder):
                 -(-side // step) - skip for side, step, skip in zip(shape[2:], strides, skipped, strict=True)
             )
         found["mean"] = self._append("GlobalAveragePool", planes)
-        rows = max(_FEWEST_ROWS, min(_MOST_ROWS, self._values_each // channels))
-        draws = min(positions, -(-rows // self._sample_count))
-        chosen = self._append("Slice", self.draws, self.integers([self._drawn]), self.integers([self._drawn + draws]))
-        found["sample"] = self._append("Gather", self._append("Flatten", planes, axis=2), chosen, axis=1)
-        self._drawn += draws
-        self.probes.append(_Probe(name, axis, channels, positions, rows, draws))
-        for role, tensor in found.items():
-            self._parts[role].append(self._append("Reshape", tensor, self._flat))
+        return found, self._append("Flatten", planes, axis=2), positions
 
 
 def _worth_measuring(graph: Graph) -> set[str]:

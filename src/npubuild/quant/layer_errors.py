@@ -9,7 +9,7 @@ import numpy as np
 from npubuild.data.samples import Samples
 from npubuild.graph.ir import Graph, Node, TensorType
 from npubuild.graph.opset import restamped
-from npubuild.graph.runtime import Recurrent
+from npubuild.graph.runtime import Recurrent, is_crowded
 from npubuild.ops.kinds import PERMUTATIONS
 from npubuild.ops.layers import Network
 from npubuild.quant.accuracy import decibels, samples_within
@@ -76,7 +76,9 @@ def layer_errors(
     layers = [layer for layer in layers if layer.outputs[0] in sums]
     wanted = [name for layer in layers for name in sums[layer.outputs[0]]]
     runner, totals = (
-        Recurrent(both.computing([*wanted, *state.values()]), state, in_given_order=True),
+        Recurrent(
+            both.computing([*wanted, *state.values()]), state, in_given_order=True, optimise=not is_crowded(reference)
+        ),
         np.zeros(len(wanted)),
     )
     for index in samples_within(network, samples, _MACS, 8, consecutive=bool(state)):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from npubuild.graph.ir import Graph, Node
+from npubuild.graph.patterns import clamp_bounds
 from npubuild.ops.kinds import AVERAGES, CLAMPS, GATES, PERMUTATIONS, PRODUCTS
 from npubuild.ops.product import weight_axis
 from npubuild.quant.calibrate import keeps_range
@@ -38,6 +39,9 @@ def _bound(graph: Graph, node: Node, ranges: Mapping[str, Range]) -> Range | Non
     known = [found for name in (node.inputs if takes_all else node.inputs[:1]) if (found := range_of(name))]
     if not known:
         return None
+    if clamp := clamp_bounds(graph, node):
+        low, high = np.clip(known[0], *clamp).tolist()
+        return low, high
     if node.op == "Add":
         return sum(low for low, _ in known), sum(high for _, high in known)
     if node.op == "Mul":

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from npubuild.config.validate import validate
 from npubuild.errors import BuildError, listing
 
 FORMAT = 1
@@ -47,6 +48,9 @@ def read_release(path: Path) -> Release:
         manifest = json.loads(texts[MANIFEST])
         if manifest["format"] > FORMAT:
             raise BuildError(f"{path} has format {manifest['format']}, which needs a newer npubuild.")
+        report = json.loads(texts["report.json"])
+        for kind, value in (("manifest", manifest), ("report", report)):
+            validate(value, kind, (f"{path}: {kind}",))
         content = {name: digest for name, digest in digests.items() if name not in (MANIFEST, PROVENANCE, SUMS)}
         subjects = {it["name"]: it["digest"]["sha256"] for it in json.loads(texts[PROVENANCE])["subject"]}
         for claimed in (dict(manifest["files"]), subjects):
@@ -56,9 +60,7 @@ def read_release(path: Path) -> Release:
                 )
         if texts[SUMS] != sums_text({name: digest for name, digest in digests.items() if name != SUMS}):
             raise BuildError(f"{path} is damaged or altered: its files differ from its {SUMS}.")
-        if not all(isinstance(manifest[key], dict) for key in ("recipe", "inputs", "versions")):
-            raise TypeError
-        return Release(manifest, dict(json.loads(texts["report.json"])))
+        return Release(manifest, report)
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise BuildError(
             f"{path} is not a whole npubuild release: its manifest, provenance or report is missing or malformed."

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from npubuild.config.validate import validate
 from npubuild.errors import BuildError
 from npubuild.release.archive import read_release
 
@@ -22,6 +23,7 @@ def sections_of(path: Path) -> Sections:
             report, recipe = (json.loads((folder / name).read_bytes()) for name in ("report.json", "recipe.json"))
         except (FileNotFoundError, ValueError) as error:
             raise BuildError(f"{path} is neither a release nor the output folder of a build that passed.") from error
+        validate(report, "report", (f"{path}: report",))
     partition, accuracy = report["partition"] or {}, report["accuracy"] or {}
     fallbacks = {f"fallback {it['node']}": it["reason"] for it in partition.get("fallbacks", [])}
     memory = {level: use["used"] for level, use in (report["memory"] or {}).items()}

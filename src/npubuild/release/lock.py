@@ -39,7 +39,7 @@ def open_lock(path: Path, inputs: Mapping[str, Any], folder: Path) -> dict[str, 
             if drifted := list(_drift(index["inputs"], inputs, "")):
                 raise BuildError(f"{listing(drifted)} changed since {path.name} was made. {again}")
             archive.extractall(folder)
-            return dict(index["facts"])
+            return {stage: {**index["facts"][stage]} for stage in ("assign", "evaluate", "diagnose")}
     except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
         raise BuildError(f"{path} is damaged. Restore it, or run the task 'lock' again.") from error
 

@@ -1,7 +1,7 @@
 """report.json and report.html."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,9 @@ def assemble(
     return heading | outcome | dict.fromkeys(_SECTIONS) | merge(facts) | withheld
 
 
-def write_report(report: dict[str, Any], folder: Path) -> None:
+def write_report(report: dict[str, Any], folder: Path, pictures: Sequence[Any] = ()) -> None:
     (folder / "report.json").write_bytes(json.dumps(report, indent=2, allow_nan=False).encode() + b"\n")
-    (folder / "report.html").write_bytes(page("report.html", **report).encode(errors="replace"))
+    (folder / "report.html").write_bytes(page("report.html", **report, pictures=pictures).encode(errors="replace"))
 
 
 def page(template: str, **values: Any) -> str:

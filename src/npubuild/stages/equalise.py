@@ -16,7 +16,11 @@ from npubuild.quant.statistics import load_statistics, save_statistics
 def run(job: Job) -> Outcome:
     graph, statistics = serde.load(job.artifacts["legalize/graph.ir"]), load_statistics(job.under("calibrate/"))
     form, before = job.setting("quant.format", NumberFormat), set(graph.constants)
-    useful = useful_ranges(graph, statistics, form.activations.bits) if job.settings["quant.method"] == "auto" else {}
+    useful = (
+        useful_ranges(graph, statistics, job.settings["quant.widest_bits"])
+        if job.settings["quant.method"] == "auto"
+        else {}
+    )
     statistics |= {name: statistics[name].clipped(*bounds) for name, bounds in useful.items() if name in statistics}
     job.write("saturating.json", {name: np.nan_to_num(bounds).tolist() for name, bounds in useful.items()})
     if job.settings["quant.equalises"] and job.read("import/encodings.json", GivenEncodings) == GivenEncodings({}, {}):

@@ -1,3 +1,5 @@
+import shutil
+from functools import partial
 from typing import Any
 
 from npubuild.engine.job import Job
@@ -8,9 +10,12 @@ from npubuild.stages.shared import measure_accuracy, read_simulated
 
 
 def run(job: Job) -> Outcome:
-    accuracy = measure_accuracy(job, read_simulated(job))
     if "unlock/facts.json" not in job.artifacts:
+        accuracy = measure_accuracy(job, read_simulated(job), partial(job.write, "pictures.json"))
         return Outcome(accuracy_text(accuracy), {"accuracy": accuracy})
+    for name, blob in job.under("unlock/evaluate/").items():
+        shutil.copyfile(blob, job.output(name))
+    accuracy = measure_accuracy(job, read_simulated(job))
     locked = job.read("unlock/facts.json", dict[str, Any])["evaluate"]
     check_remeasured(locked["accuracy"], accuracy)
     return Outcome(f"{accuracy_text(accuracy)}, as in the lock", locked)

@@ -1,14 +1,19 @@
+from msgspec.structs import replace
+
 from npubuild.config.settings import NumberFormat, Operators
 from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
 from npubuild.graph import serde
+from npubuild.graph.cubes import without_cube_bounds
 from npubuild.graph.cut import suggest_cut
+from npubuild.graph.ir import Graph
 from npubuild.legalize.gates import open_gates
 from npubuild.legalize.legalizer import legalize
 from npubuild.legalize.partition import partition
 from npubuild.ops.precision import GivenEncodings, Precision
 from npubuild.plan.tiling import too_large
 from npubuild.plan.workload import Workload
+from npubuild.quant.quantization import load_quantization
 from npubuild.stages.planning import read_chip
 
 
@@ -16,11 +21,14 @@ def run(job: Job) -> Outcome:
     source = serde.load(job.artifacts["import/graph.ir"])
     operators = job.setting("target.operators", Operators)
     form = job.setting("quant.format", NumberFormat)
-    graph, fallbacks, rewritten = legalize(source, operators, job.settings["target.deny"], form.activations.bits)
+    deny, source = job.settings["target.deny"], source if form.type == "int" else without_cube_bounds(source)
+    graph, fallbacks, rewritten = legalize(source, operators, deny, form.activations.bits)
     came_quantized = job.read("import/encodings.json", GivenEncodings).activations
-    can_scale = all(op in operators.rules and op not in job.settings["target.deny"] for op in ("Mul", "HardSigmoid"))
+    can_scale = all(op in operators.rules and op not in deny for op in ("Mul", "HardSigmoid"))
     if job.settings["quant.opens_gates"] and can_scale and not came_quantized:
         graph = open_gates(graph, fallbacks)
+    if "unlock/equalise/graph.ir" in job.artifacts:
+        graph, fallbacks = _as_locked(job, operators, form)
     network = partition(graph, fallbacks, operators.fusions)
     if oversized := too_large(Workload(network, Precision(form), read_chip(job))):
         fallbacks |= {node: oversized[it.name] for it in network.layers if it.name in oversized for node in it.nodes}
@@ -39,3 +47,15 @@ def run(job: Job) -> Outcome:
     }
     summary = f"{len(network.on_npu)} layers on the NPU, {len(fallbacks)} on the CPU; {len(rewritten)} nodes rewritten"
     return Outcome(summary, {"partition": facts})
+
+
+def _as_locked(job: Job, operators: Operators, form: NumberFormat) -> tuple[Graph, dict[str, str]]:
+    """The lock's own graph, which holds even if a later release imports or rewrites the model otherwise."""
+    graph = serde.load(job.artifacts["unlock/equalise/graph.ir"])
+    rules, deny = replace(operators, rewrites=[]), job.settings["target.deny"]
+    fallbacks = legalize(graph, rules, deny, form.activations.bits).fallbacks
+    encoded = load_quantization(job.artifacts["unlock/quantize/quantization.bin"]).activations
+    for layer in partition(graph, fallbacks, operators.fusions).on_npu if form.type == "int" else ():
+        if not all(name in encoded for name in (*layer.inputs, *layer.outputs) if graph.is_float(name)):
+            fallbacks |= dict.fromkeys(layer.nodes, "It ran on the CPU when the lock was made.")
+    return graph, fallbacks

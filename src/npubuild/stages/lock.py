@@ -6,7 +6,7 @@ from npubuild.stages.on_device import device_of
 from npubuild.stages.shared import read_quantized
 from npubuild.stages.unlock import locked_inputs
 
-_AS_THEY_ARE = ("assign/", "equalise/", "import/tail.ir", "payload/derived/")
+_AS_THEY_ARE = ("assign/", "equalise/", "evaluate/", "import/tail.ir", "payload/derived/")
 
 
 def run(job: Job) -> Outcome:

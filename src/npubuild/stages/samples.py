@@ -43,6 +43,7 @@ def run(job: Job) -> Outcome:
     origin = " generated" if not given else " held-out" if share == "held out" else ""
     spans = ", ".join(f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in ranges.items())
     facts = {"count": len(indices), "generated": not given, "held_out": share == "held out", "ranges": ranges}
+    facts["digest"] = job.watched.get(key)
     notes = [] if given else ["The samples are generated."]
     return Outcome(f"{len(indices)}{origin} samples; {spans}", {role: facts, "notes": notes})
 

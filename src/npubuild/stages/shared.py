@@ -98,8 +98,10 @@ def quantized(quantizer: Quantizer, precision: Precision) -> QuantizedModel:
     return QuantizedModel(quantizer.graph, quantizer.network, precision, quantization, {})
 
 
-def measure_accuracy(job: Job, simulated: Graph | Callable[[int], Tensors]) -> dict[str, Any]:
+def measure_accuracy(
+    job: Job, simulated: Graph | Callable[[int], Tensors], show: Callable[[Any], None] | None = None
+) -> dict[str, Any]:
     head, samples = serde.load(job.artifacts["import/graph.ir"]), Samples(job.under("eval_samples/"))
     state = job.read("import/interface.json", Interface).state
     scorer = Scorer(job.setting("metrics", Metrics), Path(job.settings["project"]), samples)
-    return evaluate(with_tail(job, head), simulated, head.outputs, state, samples, scorer, job.progress)
+    return evaluate(with_tail(job, head), simulated, head.outputs, state, samples, scorer, job.progress, show)

@@ -1,0 +1,108 @@
+"""Every task through each interface, on tiny, usual and ten-times-usual inputs.
+
+./run python benchmarks/scaling.py [SIZE ...] [INTERFACE ...]
+"""
+
+import shutil
+import sys
+from typing import NamedTuple
+
+import numpy as np
+from harness import BIN, ROOT, WORK, judge, median, timed
+from PIL import Image
+
+from npubuild.graph.builtin.seeded import SeededNetwork
+from npubuild.graph.serde import save_onnx
+
+
+class Size(NamedTuple):
+    layers: int  # each a Conv and a Relu
+    megabytes: float
+    images: int  # a quarter is calibrated on, and a fifth held out
+
+
+SIZES = {
+    "tiny": Size(5, 0.01, 16),
+    "usual": Size(100, 40, 1000),
+    "nodes": Size(1000, 40, 1000),
+    "weights": Size(100, 400, 1000),
+    "samples": Size(100, 40, 10_000),
+}
+INTERFACES = {"npubuild": [BIN / "npubuild"], "doit": [BIN / "doit"], "multirun": [BIN / "npubuild", "-m"]}
+# Each starts from what those before it left.
+STEPS = {
+    "check": ["check"],
+    "build": ["build"],
+    "unchanged": ["build"],
+    "limit": ["build", "limits.memory.l3=1MiB"],
+    "simulate": ["simulate"],
+    "lock": ["lock"],
+    "release": ["release"],
+    "explain": ["explain"],
+}
+RECIPE = """defaults: [{{override /target: am68a}}]
+model: {{path: model.onnx}}
+preprocess: {{divide_by: 255}}
+data: {{calibration: images, calibration_count: {count}, evaluation_count: {images}}}
+limits: {{agreement: 0, sqnr_db: -99}}
+release: {{kit_only: true}}
+"""
+
+
+def project(name: str, size: Size):
+    folder = WORK / "scaling" / name
+    if not (folder / "dodo.py").exists():
+        for part in ("images", "conf/recipe"):
+            (folder / part).mkdir(parents=True, exist_ok=True)
+        for index in range(size.images):
+            pixels = np.random.default_rng(index).integers(0, 256, (8, 8, 3), np.uint8)
+            Image.fromarray(pixels).resize((64, 64)).save(folder / f"images/{index}.jpg")
+        net, width = SeededNetwork((1, 3, 32, 32), "y"), round((size.megabytes * 2**18 / size.layers) ** 0.5)
+        x = net.conv(net.conv(net.conv("x", 8, stride=2), 8, stride=2), width, stride=2, relu=True)
+        for _ in range(size.layers):
+            x = net.conv(x, width, 1, relu=True)
+        save_onnx(net.classifier(x, 10), folder / "model.onnx")
+        (folder / "conf/recipe/default.yaml").write_text(RECIPE.format(count=size.images // 4, images=size.images))
+        shutil.copy(ROOT / "dodo.py", folder)
+    return folder
+
+
+def emptied(folder):
+    for part in (".npubuild", "build"):
+        shutil.rmtree(folder / part, ignore_errors=True)
+    for lock in folder.glob("conf/recipe/*.lock"):
+        lock.unlink()
+    return folder
+
+
+def unchanged_seconds(folders):
+    """Taking turns, so that the machine's drift falls on both."""
+    rounds = [[timed([BIN / "doit", "build"], it) for it in folders] for _ in range(9)]
+    return [median(list(timings[2:])).seconds for timings in zip(*rounds, strict=True)]
+
+
+wanted, rows, totals = sys.argv[1:], [], {}
+print("size", "interface", *STEPS, "peak MB", sep=" | ")
+for name in [it for it in SIZES if it in wanted] or ([] if "unchanged" in wanted else SIZES):
+    for interface in [it for it in INTERFACES if it in wanted] or INTERFACES:
+        folder, steps = emptied(project(name, SIZES[name])), list(STEPS.values())
+        timings = [
+            timed([*INTERFACES[interface], *it], folder) for it in (steps[:-1] if interface == "multirun" else steps)
+        ]
+        print(
+            name,
+            interface,
+            *(f"{it.seconds:.2f}" for it in timings),
+            round(max(it.peak_mb for it in timings)),
+            sep=" | ",
+            flush=True,
+        )
+        totals.setdefault(name, []).append(sum(it.seconds for it in timings))
+        emptied(folder)
+for name in totals.keys() - {"tiny", "usual"} if "usual" in totals else ():
+    rows.append((f"ten times the {name} / usual", sum(totals[name]) / sum(totals["usual"]), "<=", 10))
+if not wanted or "unchanged" in wanted:
+    small, large = unchanged_seconds([project("tiny", SIZES["tiny"]), project("both", Size(100, 400, 10_000))])
+    print(f"unchanged: {small:.3f} s tiny, {large:.3f} s with 400 MB and 10,000 images")
+    rows.append(("unchanged, large / tiny", large / small, "<=", 2))
+judge(rows)
