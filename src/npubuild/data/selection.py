@@ -14,16 +14,16 @@ Share = Literal["all", "kept", "held out"]
 
 
 def images_among(names: Iterable[str]) -> list[str]:
-    return files_among(name for name in names if name.lower().endswith(IMAGE_SUFFIXES))
+    return [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
 
 
 def files_among(names: Iterable[str]) -> list[str]:
-    """In the order that people number them: frame2 before frame10."""
+    return [name for name in names if name != LABELS and name.lower() != "thumbs.db"]
 
-    def natural(name: str) -> list[int | str]:
-        return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name.lower()))]
 
-    return sorted((name for name in names if name != LABELS and name.lower() != "thumbs.db"), key=natural)
+def as_numbered(name: str) -> list[int | str]:
+    """A key for the order that people mean: frame2 before frame10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name.lower()))]
 
 
 def select(total: int, most: int, share: Share, *, consecutive: bool) -> list[int]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, cast
 
+from npubuild.engine.digests import Digests, FirstDigests
 from npubuild.engine.files import digest_of
 from npubuild.engine.pipeline import Stage
 from npubuild.engine.store import Outcome, Record, Store
@@ -30,6 +31,7 @@ class Build:
         self.stages = stages
         self.store = store
         self._fingerprints = fingerprints
+        self._first = FirstDigests(store.digests)
         self._records: dict[str, Record] = {}
         self._watched: dict[str, dict[str, Any]] = {}
 
@@ -50,7 +52,7 @@ class Build:
     def own_parts(self, name: str) -> Parts:
         """The parts of a key that are known before any other stage has run."""
         if name not in self._watched:
-            self._watched[name] = self._watch(name)
+            self._watched[name] = self._watch(name, self._first)
         settings = self._select(self.stages[name].settings)
         return {"settings": settings, "watched": self._watched[name], "code": self._fingerprints[name]}
 
@@ -96,7 +98,7 @@ class Build:
             with self.store.workspace(key) as workspace:
                 job = Job(name, settings, artifacts, facts, parts["watched"], workspace)
                 outcome = self._function(name)(job)
-                if self._watch(name) != parts["watched"]:
+                if self._watch(name, self.store.digests) != parts["watched"]:
                     raise BuildError(f"{', '.join(parts['watched'])} changed while {name} ran. Run the build again.")
                 self.store.put(key, job.folder, outcome)
             return time.perf_counter() - started
@@ -111,11 +113,11 @@ class Build:
         function = load_function(Path(self.settings["project"]), name, stage.run)
         return partial(function, then=lambda it: it if isinstance(it, Outcome) else Outcome(str(it or ""), {}))
 
-    def _watch(self, name: str) -> dict[str, Any]:
+    def _watch(self, name: str, digests: Digests) -> dict[str, Any]:
         stage = self.stages[name]
         if stage.watch is None:
             return {}
-        return dict(resolve_name(stage.watch)(self._select([*stage.settings, *stage.locations]), self.store.digests))
+        return dict(resolve_name(stage.watch)(self._select([*stage.settings, *stage.locations]), digests))
 
     def _inputs(self, name: str) -> tuple[dict[str, str], dict[str, dict[str, Any]]]:
         files: dict[str, str] = {}

@@ -56,6 +56,19 @@ class Digests:
         return value
 
 
+class FirstDigests(Digests):
+    """Answers as it did the first time, so that stages that watch the same files look at them once."""
+
+    def __init__(self, digests: Digests) -> None:
+        super().__init__(digests._folder)
+        self._answers: dict[tuple[Path, tuple[str, ...]], dict[str, str]] = {}
+
+    def of(self, root: Path, names: Iterable[str]) -> dict[str, str]:
+        if (key := (root, tuple(names))) not in self._answers:
+            self._answers[key] = super().of(*key)
+        return self._answers[key]
+
+
 def wait_a_tick() -> None:
     """After this, a write to any file vouched for is sure to change its ctime."""
     time.sleep(_FINE_TICK / SECOND)

@@ -49,8 +49,8 @@ class Session:
             options.add_external_initializers(list(weights), self._weights)
         if in_given_order:
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-            # Or it appends copies of shared DequantizeLinear nodes, and runs them after all else.
-            options.add_session_config_entry("session.disable_quant_qdq", "1")
+            # Even unoptimised, it would append copies of shared DequantizeLinear nodes and run them after all else.
+            options.add_session_config_entry("session.disable_quant_qdq", str(int(not optimise)))
         if not optimise or len(graph.nodes) > _MOST_NODES_OPTIMISED:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from npubuild.config.validate import validate
 from npubuild.errors import BuildError, listing
 
 FORMAT = 1
@@ -43,6 +42,8 @@ def write_archive(path: Path, top: str, files: Mapping[str, Path]) -> None:
 
 def read_release(path: Path) -> Release:
     """Checks every file against the manifest, the provenance and SHA256SUMS. Nothing is unpacked."""
+    from npubuild.config.validate import validate  # slow to import, and a build only writes
+
     digests, texts = _scan(path)
     try:
         manifest = json.loads(texts[MANIFEST])

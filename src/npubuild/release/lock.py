@@ -11,6 +11,7 @@ from typing import Any
 from npubuild.errors import BuildError, listing
 
 FORMAT = 1
+_MOSTLY_WEIGHTS = 2**22  # bytes; deflating such a file takes long and saves a tenth
 _INDEX = "lock.json"
 _AGREEMENT_TOLERANCE = 0.01  # and one sample
 _SQNR_TOLERANCE_DB, _NOISE_FLOOR_DB = 1.0, 80
@@ -23,7 +24,8 @@ def write_lock(path: Path, inputs: Mapping[str, Any], facts: Mapping[str, Any], 
         )
         for name, source in sorted(files.items()):
             entry = zipfile.ZipInfo(name)  # with a fixed date
-            entry.compress_type, entry.file_size = zipfile.ZIP_DEFLATED, source.stat().st_size
+            entry.file_size = source.stat().st_size
+            entry.compress_type = zipfile.ZIP_DEFLATED if entry.file_size < _MOSTLY_WEIGHTS else zipfile.ZIP_STORED
             with source.open("rb") as content, archive.open(entry, "w") as packed:
                 shutil.copyfileobj(content, packed)
 

@@ -8,7 +8,7 @@ from npubuild.data import labels, sources
 from npubuild.data.label_table import read_labels
 from npubuild.data.pixels import by_input, geometry
 from npubuild.data.samples import write_labels, write_samples
-from npubuild.data.selection import IMAGE_SUFFIXES, Share, files_among, images_among, select
+from npubuild.data.selection import IMAGE_SUFFIXES, Share, as_numbered, files_among, images_among, select
 from npubuild.engine.digests import walk
 from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
@@ -59,13 +59,14 @@ def _open(job: Job, key: str, role: str, interface: Interface, files: ExitStack)
     path = Path(job.settings[key])
     if not path.is_dir():
         return sources.from_arrays(path, ports, preprocess, files), []
+    listed = sorted(walk(path), key=as_numbered)
     if reference := job.settings["data.loader"]:
         loader = load_function(Path(job.settings["project"]), "data.loader", reference)
-        if not (names := files_among(walk(path))):
+        if not (names := files_among(listed)):
             raise BuildError(f"{key}: {path} has no files.")
         return sources.from_loader(loader, [path / name for name in names], ports), []
     masks = set(read_labels(path).values())
-    images = [name for name in images_among(walk(path)) if name not in masks]
+    images = [name for name in images_among(listed) if name not in masks]
     if not images:
         raise BuildError(f"{key}: {path} has no images ({' '.join(IMAGE_SUFFIXES)}). Arrays go in one .npz or .npy.")
     return sources.from_images([path / name for name in images], ports, preprocess), images
