@@ -44,7 +44,7 @@ def live_bytes(spans: Sequence[Span], leads: Leads) -> list[int]:
 
 class Packer:
     def __init__(self, spans: Sequence[Span], leads: Leads) -> None:
-        self._spans, self._leads = spans, leads
+        self._spans = spans
         # For each buffer: those live with it, how far it reaches above its start for them, and they for it.
         self._neighbours: list[list[tuple[int, int, int]]] = [[] for _ in spans]
         live: list[int] = []
