@@ -31,6 +31,13 @@ rules:
   PRelu: []
   Softmax:
     - {says: The axis must have at most 2048 values., need: {along: {max: 2048}}}
+  LayerNormalization: &norm
+    - *constant
+    - {says: It must have one output and a gain for each of several values., need: {outputs: 1, indices: {min: 2}}}
+  InstanceNormalization: *norm
+  Gather:
+    - *constant
+    - {says: The indices must be a list., need: {second_rank: 1}}
   Resize: []
   Reshape: []
   Transpose: []
@@ -63,6 +70,11 @@ rules:
   Neg: []
   Reciprocal: []
   Softplus: []
+  Selu: []
+  Celu: []
+  Softsign: []
+  Sin: []
+  Cos: []
 
 rewrites: [norm_as_convolution, divide_as_multiply, gather_as_slice, edge_pad_as_concat, expand_as_add]
 

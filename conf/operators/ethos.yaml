@@ -91,6 +91,11 @@ rules:
   Neg: []
   Reciprocal: []
   Softplus: []
+  Selu: []
+  Celu: []
+  Softsign: []
+  Sin: []
+  Cos: []
 
 rewrites:
   - convolution_in_two_dimensions

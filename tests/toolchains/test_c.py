@@ -1,4 +1,3 @@
-import re
 import subprocess
 
 import numpy as np
@@ -19,8 +18,7 @@ def compiler():
 def test_the_c_of_a_random_model_equals_the_simulator(project, seed):
     project.use(random_model(seed))
     result = project.run("simulate", "target=host_c", f"target.strategies=[{STRATEGIES[seed % 3]}]", SANITIZED)
-    refused = re.search(r"has no (Layer|Instance)Normalization operator", result.err)
-    assert "the self-test passed" in result.out or refused, result.err
+    assert "the self-test passed" in result.out, result.err
 
 
 @pytest.mark.parametrize("target", ["host_c", "cortex_m55"])
@@ -85,3 +83,13 @@ def test_cmake_builds_the_kit(project, tmp_path):
     project.use(classifier()).ok("build", "target=host_c")
     for command in ([needs("cmake"), project.out / "kit"], ["cmake", "--build", "."], ["ctest", "--no-tests=error"]):
         subprocess.run(command, cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("target", ["host_c", "cortex_m55"])
+def test_a_transformer_block_and_a_channel_shuffle(project, target):
+    needs("arm-none-eabi-gcc"), needs("qemu-system-arm")
+    text = """(float[1,6,24] x) => (float[1,6,24] y) {
+        n = LayerNormalization(x, gain) q = MatMul(n, w) k = Transpose<perm=[0,2,1]>(n) s = MatMul(q, k) p = Softmax(s)
+        v = MatMul(p, n) g = Gather<axis=1>(v, order) y = BatchNormalization(g, b, b, b, ones) }"""
+    project.use(model(text, gain=(24,), w=(24, 24), order=[0, 3, 1, 4, 2, 5], b=(6,), ones=np.ones(6)))
+    assert "the self-test passed" in project.ok("simulate", f"target={target}").out

@@ -79,19 +79,12 @@ def divide_as_multiply(b: Builder, node: Node) -> str | None:
 def norm_as_convolution(b: Builder, node: Node) -> str | None:
     """Import has left batch norm a plain scale and bias."""
     shape = b.graph.shape(node.inputs[0])
-    if node.op != "BatchNormalization" or len(shape) != 4 or b.graph.variables(node) != node.inputs[:1]:
+    if node.op != "BatchNormalization" or b.graph.variables(node) != node.inputs[:1]:
         return None
+    planes = node.inputs[0] if len(shape) == 4 else b.reshape(node.inputs[0], [*shape[:2], 1, prod(shape[2:])])
     weights = b.constant(b.graph.constants[node.inputs[1]].reshape(-1, 1, 1, 1), role="weights")
-    return b.add(
-        "Conv",
-        node.inputs[0],
-        weights,
-        node.inputs[2],
-        group=shape[1],
-        kernel_shape=[1, 1],
-        strides=[1, 1],
-        pads=[0] * 4,
-    )
+    window: dict[str, Any] = {"kernel_shape": [1, 1], "strides": [1, 1], "pads": [0] * 4}
+    return b.reshape(b.add("Conv", planes, weights, node.inputs[2], group=shape[1], **window), shape)
 
 
 def gather_as_slice(b: Builder, node: Node) -> str | None:

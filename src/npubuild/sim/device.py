@@ -1,7 +1,7 @@
 """A quantized model as the device holds it: the form of each tensor, each layer's kernel, and the stored constants."""
 
 from collections.abc import Mapping, Sequence
-from math import prod
+from math import inf, prod
 
 import ml_dtypes
 import numpy as np
@@ -16,6 +16,7 @@ from npubuild.plan.workload import Workload, last_reads
 from npubuild.quant.quantization import Quantization
 from npubuild.sim import axes, evaluated, pointwise, products, sliding
 from npubuild.sim.kernel import Kernel, Site, Window
+from npubuild.sim.normalising import Normalisation
 from npubuild.sim.numbers import Form, cast
 
 _FLOATS = {"bf16": np.dtype(ml_dtypes.bfloat16), "fp16": np.dtype(np.float16)}
@@ -117,9 +118,13 @@ class Device:
         if layer.work.moves:
             return evaluated.Movement
         in_float = first.dtype.kind not in "iu"
+        length = prod(layer.work.results[0].shape) // prod(layer.work.space) if layer.work.space else inf
         if kernel == "softmax":
-            length = prod(layer.work.results[0].shape) // prod(layer.work.space)
             in_float |= (first.dtype.itemsize > 1 and not self._tosa_int16) or length > pointwise.Softmax.LONGEST
+        if layer.op in ("LayerNormalization", "InstanceNormalization") and first.dtype.itemsize == 1:
+            parameters = [it.name for it in layer.work.sources[1:]] == self._nodes[layer.name].inputs[1:]
+            if parameters and length <= Normalisation.LONGEST:
+                return Normalisation
         if kernel == "table" and self._tosa_int16 and first.dtype.itemsize > 1:
             is_line = layer.op != "Gelu" and line_of(self._nodes[layer.name], self.graph.constants)
             return pointwise.Linear if is_line else evaluated.Interpolated

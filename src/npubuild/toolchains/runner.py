@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -132,7 +133,7 @@ def _kill_all(process: subprocess.Popen[bytes]) -> None:
     for member in _family(process.pid) if process.returncode is None else ():
         with suppress(psutil.Error):
             member.kill()
-    if hasattr(os, "killpg"):
+    if sys.platform != "win32":
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
     process.wait()

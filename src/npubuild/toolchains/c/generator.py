@@ -70,5 +70,5 @@ def generate(
         outputs=[describe("OUTPUT", index, it, outputs[it.name]) for index, it in enumerate(memory.outputs)],
         constants=[(c_type(it.dtype), name, it.size, array_text(name, it)) for name, it in constants.arrays.items()],
         accessors=sorted(set(re.findall(r"\b(load|store)_(u?int[0-9]+)\(", bodies))),
-        used=set(re.findall(r"\b(rescale|clamp|larger|smaller)\(", bodies)),
+        used=set(re.findall(r"\b(rescale|clamp|larger|smaller|root)\(", bodies)),
     )

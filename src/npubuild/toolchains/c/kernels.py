@@ -9,6 +9,7 @@ import numpy as np
 
 from npubuild.plan.program import Access, Command
 from npubuild.sim import axes, evaluated, pointwise, products, sliding
+from npubuild.sim.normalising import Normalisation
 from npubuild.toolchains.c import products as product_code
 from npubuild.toolchains.c.code import Code, Index, following, grouped, outermost_first, plus, row_axis_of
 from npubuild.toolchains.lowering import Unsupported
@@ -26,6 +27,8 @@ def write_command(code: Code, command: Command, paced: int | None) -> None:
         return product_code.product(code, kernel, command, paced)
     if isinstance(kernel, pointwise.Softmax):
         return _softmax(code, kernel, command, paced)
+    if isinstance(kernel, Normalisation):
+        return _normalisation(code, kernel, command, paced)
     if isinstance(kernel, axes.Reduction):
         return _reduction(code, kernel, command, paced)
     if type(kernel) not in _FORMULAS:
@@ -170,6 +173,29 @@ def _softmax(code: Code, kernel: pointwise.Softmax, command: Command, paced: int
         )
         with code.block(along):
             code.store(target, place, code.scaled(kernel.scaling, f"rescale({weight} * lead, reciprocal, 30)"))
+
+
+def _normalisation(code: Code, kernel: Normalisation, command: Command, paced: int | None) -> None:
+    source, target, count = command.sources[0], command.targets[0], kernel.count
+    outer, inner = ([it for it in outermost_first(target) if (it in kernel.axes) == side] for side in (False, True))
+    with code.loops("i", target.shape, outer, row_axis_of(target, paced)) as corner:
+        code.line("int64_t total = 0, squares = 0;")
+        with code.loops("at", target.shape, inner) as within:
+            place = list(map(plus, corner, within))
+            code.line(
+                f"const int32_t value = {code.stored(source, place)};", "total += value;", "squares += value * value;"
+            )
+        spread = f"({count} * squares - total * total) * {kernel.zoom**2} + {kernel.epsilon}"
+        code.line(f"const int64_t reciprocal = {kernel.ONE} / root({spread});")
+        with code.loops("at", target.shape, inner):
+            terms = []
+            for index, access in enumerate(command.sources[1:], 1):
+                axes = [1] if kernel.site.node.op == "InstanceNormalization" else range(-len(access.shape), 0)
+                at = [place[axis] if size > 1 else 0 for axis, size in zip(axes, access.shape, strict=True)]
+                terms.append(code.pick("norm", kernel.parameter(index, kernel.site.constants[index]), at))
+            centred = f"({count} * (int64_t){code.stored(source, place)} - total)"
+            code.line(f"const int64_t normal = {centred} * {kernel.zoom} * reciprocal >> 32;")
+            code.store(target, place, code.scaled(kernel.scaling, f"normal * {' + '.join(terms)}"))
 
 
 _FORMULAS: dict[type, Formula] = {
