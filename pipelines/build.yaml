@@ -5,7 +5,7 @@ stages:
     doc: The calibration data, preprocessed.
     run: npubuild.stages.samples
     settings: [preprocess, data.calibration_count]
-    watch: npubuild.stages.watch:calibration_data
+    watch: npubuild.stages.inputs.watch:calibration_data
     locations: [data.calibration, data.evaluation, data.loader, project]
     reads: [source/facts, import/interface.json]
     libraries: [numpy, pillow]
@@ -35,7 +35,7 @@ stages:
     doc: The evaluation data, preprocessed.
     run: npubuild.stages.samples
     settings: [preprocess, data.evaluation_count]
-    watch: npubuild.stages.watch:evaluation_data
+    watch: npubuild.stages.inputs.watch:evaluation_data
     locations: [data.calibration, data.evaluation, data.annotations, data.loader, project]
     reads: [source/facts, import/interface.json]
     libraries: [numpy, pillow]
@@ -44,7 +44,7 @@ stages:
     doc: Accuracy of the simulated model against the float one.
     run: npubuild.stages.evaluate
     settings: [metrics]
-    watch: npubuild.stages.watch:metric_code
+    watch: npubuild.stages.inputs.watch:metric_code
     locations: [project]
     reads: [import/graph.ir, import/tail.ir, import/interface.json, quantize/simulated.onnx, quantize/simulated.onnx.data, eval_samples/]
     libraries: *onnx
@@ -79,7 +79,7 @@ stages:
     doc: The device binary, if the vendor's toolchain is installed.
     run: npubuild.stages.compile
     settings: [target.toolchain, target.sdk]
-    watch: npubuild.stages.watch:toolchain
+    watch: npubuild.stages.inputs.watch:toolchain
     locations: [toolchain]
     reads: [payload/kit/, emit/kit/]
     plugins: ["{toolchain}.driver"]

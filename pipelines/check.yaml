@@ -5,7 +5,7 @@ stages:
     doc: The model's bytes, from a path, a URL or a built-in architecture.
     run: npubuild.stages.source
     settings: [model.builtin, model.hub, model.sha256]
-    watch: npubuild.stages.watch:model
+    watch: npubuild.stages.inputs.watch:model
     locations: [model.path, model.url, mirrors, exporter]
     libraries: [numpy, onnx, protobuf]
 

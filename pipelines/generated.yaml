@@ -16,7 +16,7 @@ stages:
   simulate:
     run: npubuild.stages.selftest
     settings: [target.toolchain]
-    watch: npubuild.stages.watch:toolchain
+    watch: npubuild.stages.inputs.watch:toolchain
     locations: [toolchain]
     reads: [generate/kit/, compile/]
   release: {reads: [generate/kit/, simulate/program/]}

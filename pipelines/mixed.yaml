@@ -13,7 +13,7 @@ stages:
     settings: [quant.method, metrics, limits.agreement, limits.sqnr_db, limits.metrics,
                target.memories, target.compute, target.latency, target.layout, target.strategies, target.objective,
                limits.memory, limits.activations, limits.spills, limits.latency]
-    watch: npubuild.stages.watch:metric_code
+    watch: npubuild.stages.inputs.watch:metric_code
     locations: [project]
     reads: [import/graph.ir, import/tail.ir, import/interface.json, equalise/, sensitivity/, eval_samples/]
     libraries: *onnx

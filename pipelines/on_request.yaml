@@ -14,7 +14,7 @@ stages:
     doc: A reproducible archive of a build that passed its gates, with manifest and provenance.
     run: npubuild.stages.release
     settings: [recipe]
-    watch: npubuild.stages.watch:inputs
+    watch: npubuild.stages.inputs.watch:inputs
     locations: &inputs [model.path, model.hub, data.calibration, data.evaluation, data.annotations, data.loader, metrics, project]
     reads: [source/, plan/program/, quantize/simulated.onnx, quantize/simulated.onnx.data, quantize/encodings.json, payload/kit/, emit/kit/,
             compile/device/, report/]
@@ -25,7 +25,7 @@ stages:
     doc: Records, beside the recipe, all that was derived from data or by float arithmetic.
     run: npubuild.stages.lock
     settings: [recipe, target.generates, target.integer_front, target.memories, target.compute, target.layout, target.strategies]
-    watch: npubuild.stages.watch:inputs
+    watch: npubuild.stages.inputs.watch:inputs
     locations: *inputs
     reads: [import/tail.ir, legalize/layers.json, assign/precision.json, assign/facts, equalise/graph.ir,
             equalise/saturating.json, quantize/quantization.bin, evaluate/, evaluate/facts, diagnose/facts, payload/derived/]

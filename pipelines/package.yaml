@@ -5,7 +5,7 @@ stages:
     doc: The other models of the package, which are built first.
     run: npubuild.stages.bundle
     settings: [package, limits.memory]
-    watch: npubuild.stages.watch:package
+    watch: npubuild.stages.inputs.watch:package
     locations: [companions]
     reads: [plan/facts]
     publish: [kit/]

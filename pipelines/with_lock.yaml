@@ -5,7 +5,7 @@ stages:
     doc: The content of the lock, if no input has drifted from it.
     run: npubuild.stages.unlock
     settings: [recipe]
-    watch: npubuild.stages.watch:lock
+    watch: npubuild.stages.inputs.watch:lock
     locations: [lock, model.path, model.hub, data.calibration, data.evaluation, data.annotations, data.loader, metrics, project]
 
   legalize: {reads: [unlock/equalise/graph.ir, unlock/quantize/quantization.bin]}

@@ -86,6 +86,31 @@ def layer_norm_ending_in(graph: Graph, producers: Mapping[str, Node], node: Node
     return None
 
 
+def may_mask_whole_rows(graph: Graph, producers: Mapping[str, Node], softmax: Node) -> bool:
+    """Whether minus infinity may reach every score of a row. Products are taken to be finite."""
+    pending, safe, scores = softmax.inputs[:1], set(), producers.get(softmax.inputs[0])
+    if scores and scores.op == "Add" and softmax["axis"] in (-1, len(graph.shape(softmax.inputs[0])) - 1):
+        masks = {name: np.atleast_1d(graph.constants[name]) for name in scores.inputs if name in graph.constants}
+        safe = {name for name, mask in masks.items() if np.isfinite(mask).any(-1).all()}  # such as a causal one
+    while pending:
+        maker = producers.get(name := pending.pop())
+        if name in safe or not graph.is_float(name) or (maker and maker.op in PRODUCTS):
+            continue
+        safe.add(name)
+        if maker is None:
+            if not np.isfinite(graph.constants.get(name, inf)).all():
+                return True
+        elif (
+            maker.op in ("Log", "Reciprocal")
+            or maker.subgraphs
+            or (maker.op == "Div" and not scalar(graph, maker.inputs[1]))
+        ):
+            return True
+        else:
+            pending += maker.reads
+    return False
+
+
 def find_gelus(graph: Graph) -> list[list[Node]]:
     """The five nodes of each 0.5 * x * (1 + erf(x / sqrt(2))), in execution order."""
     producers, consumers = graph.producers(), graph.consumers()

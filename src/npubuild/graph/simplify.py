@@ -8,8 +8,8 @@ import numpy as np
 from npubuild.array import Array
 from npubuild.graph.builder import Builder
 from npubuild.graph.ir import Graph, Node
-from npubuild.graph.patterns import layer_norm_ending_in, reduced_axes, scalar
-from npubuild.ops.kinds import ARITHMETIC, PRODUCTS, VIEWS, WINDOWS
+from npubuild.graph.patterns import layer_norm_ending_in, may_mask_whole_rows, reduced_axes
+from npubuild.ops.kinds import ARITHMETIC, VIEWS, WINDOWS
 
 _IDLE_IF_SAME_TYPE = VIEWS | {"Cast", "Expand", "Tile", "Concat"}
 
@@ -71,11 +71,9 @@ def _merge_movements(s: Simplifier, node: Node) -> None:
     elif node.op in VIEWS and s.graph.size(node.outputs[0]):
         if before and before.op == "Reshape" and s.graph.is_static(before):
             s.rewire(node, 0, before.inputs[0])
-        node.op, node.inputs, node.attributes = (
-            "Reshape",
-            [node.inputs[0], s.integers(s.graph.shape(node.outputs[0]))],
-            {},
-        )
+        node.op = "Reshape"
+        node.inputs = [node.inputs[0], s.integers(s.graph.shape(node.outputs[0]))]
+        node.attributes = {}
 
 
 def _drop_idle(s: Simplifier, node: Node) -> bool:
@@ -101,24 +99,8 @@ def _drop_nan_guard(s: Simplifier, node: Node) -> bool:
         return False
     if test.inputs != softmax.outputs or s.graph.types[node.outputs[0]] != s.graph.types[test.inputs[0]]:
         return False
-    pending, seen = [softmax.inputs[0]], set()
-    scores = s.producers.get(softmax.inputs[0])
-    for name in scores.inputs if scores and scores.op == "Add" else ():  # a causal mask leaves some of each row
-        mask = s.graph.constants.get(name, np.array(np.inf))
-        if mask.ndim and softmax["axis"] in (-1, len(s.graph.shape(node.outputs[0])) - 1):
-            seen |= {name} if np.isfinite(mask).any(-1).all() else set()
-    while pending:
-        name = pending.pop()
-        maker = s.producers.get(name)
-        if name in seen or not s.graph.is_float(name) or (maker and maker.op in PRODUCTS):
-            continue
-        seen.add(name)
-        if maker and maker.op not in ("Log", "Div", "Reciprocal") and not maker.subgraphs:
-            pending += maker.reads
-        elif maker and maker.op == "Div" and scalar(s.graph, maker.inputs[1]):
-            pending.append(maker.inputs[0])
-        elif not np.isfinite(s.graph.constants.get(name, np.inf)).all():
-            return False
+    if may_mask_whole_rows(s.graph, s.producers, softmax):
+        return False
     node.inputs = softmax.outputs[:1]
     return s.bypass(node)
 

@@ -41,10 +41,8 @@ def _single(
     moves: list[Move],
     fill: float = 0,
 ) -> Work:
-    source, result = (
-        Operand(node.inputs[0], before, tuple(reach)),
-        Operand(node.outputs[0], after, aligned_axes(len(after))),
-    )
+    source = Operand(node.inputs[0], before, tuple(reach))
+    result = Operand(node.outputs[0], after, aligned_axes(len(after)))
     return Work(kernel, after, [source], [result], planar=node.op.count("Space") > 0, moves=moves, fill=fill)
 
 

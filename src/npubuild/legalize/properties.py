@@ -56,6 +56,12 @@ def _factor(c: Context, node: Node) -> float | None:
     return factors[3] if len(before) == 4 and factors[:2] == [1, 1] and factors[2] == factors[3] and as_given else None
 
 
+def _moving_stride(c: Context, node: Node) -> int:
+    """Along an axis with one result, the stride does not matter."""
+    sides = zip(node["strides"] or [], c.graph.shape(node.outputs[0])[2:], strict=False)
+    return int(max((stride for stride, size in sides if size > 1), default=1))
+
+
 def _constant_axes(c: Context, node: Node) -> str:
     shape = c.shape(node, 1)
     return " ".join(str(axis - len(shape)) for axis, size in enumerate(shape) if size > 1) or "none"
@@ -113,16 +119,7 @@ PROPERTIES: dict[str, Callable[[Context, Node], Any]] = {
     "kernel": lambda c, node: "x".join(map(str, _kernel(c, node))),
     "kernel_max": lambda c, node: max(_kernel(c, node)),
     "stride": lambda c, node: max(node["strides"] or [1]),
-    "moving_stride": lambda c, node: max(
-        [
-            1,
-            *(
-                it
-                for it, size in zip(node["strides"] or [], c.graph.shape(node.outputs[0])[2:], strict=False)
-                if size > 1
-            ),
-        ]
-    ),
+    "moving_stride": _moving_stride,
     "side": lambda c, node: max(c.shape(node)[2:], default=1),
     "square_stride": lambda c, node: len(set(node["strides"] or [1])) == 1,
     "dilation": lambda c, node: max(node["dilations"] or [1]),

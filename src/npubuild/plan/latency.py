@@ -48,10 +48,8 @@ def _cycles(layer: Layer, workload: Workload) -> tuple[str, float]:
     least = product.groups * product.rows * product.columns / compute.outputs
     if product.groups > 1 and product.columns == 1:  # it would use one column of the array
         return "depthwise", max(least, product.macs * form.activations.bits / 8 / compute.vector_bytes)
-    depth, columns = (
-        compute.array[0] * 8 / round_up(form.activations.bits, 8),
-        compute.array[1] * (8 / round_up(form.weights.bits, 8) if compute.halves_columns else 1),
-    )
+    depth = compute.array[0] * 8 / round_up(form.activations.bits, 8)
+    columns = compute.array[1] * (8 / round_up(form.weights.bits, 8) if compute.halves_columns else 1)
     side_by_side = max(1, min(depth // product.depth, columns // product.columns))  # small groups share it
     tiles = ceil(product.depth / depth) * ceil(product.columns / columns) * ceil(product.groups / side_by_side)
     return "array", max(least, tiles * round_up(product.rows, max(compute.rows, ceil(columns))) / compute.rows)

@@ -78,10 +78,8 @@ class _Search:
                 break
             run = self._layers[start:stop]
             outputs = [name for layer in run for name in layer.outputs if self._last[name] >= stop]
-            made, rest = (
-                sum(self._sizes[name] for name in outputs),
-                max([0, *self._during[:start], *self._during[stop:]]),
-            )
+            made = sum(self._sizes[name] for name in outputs)
+            rest = max([0, *self._during[:start], *self._during[stop:]])
             for grid in grids:
                 if all(side >= count for name in outputs for side, count in zip(self._sides(name), grid, strict=True)):
                     patches = [self.patch(run, outputs, grid, cell) for cell in product(*map(range, grid))]

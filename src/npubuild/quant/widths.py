@@ -28,15 +28,11 @@ class Widths:
         self.network, self._base, self._widening = network, base, widening
         sets: DisjointSets[str] = DisjointSets()
         for layer in network.on_npu:
-            free = widening and layer.op in widening.layers
-            for tied in (
-                (layer.inputs, layer.outputs)
-                if free and layer.product
-                else ()
-                if free
-                else (layer.inputs + layer.outputs,)
-            ):
-                sets.join(tied)
+            if not (widening and layer.op in widening.layers):
+                sets.join(layer.inputs + layer.outputs)
+            elif layer.product:
+                sets.join(layer.inputs)
+                sets.join(layer.outputs)
         classes, writers = defaultdict(list), defaultdict(list)
         for name in dict.fromkeys(name for layer in network.on_npu for name in layer.inputs + layer.outputs):
             classes[sets.root(name)].append(name)
@@ -48,9 +44,8 @@ class Widths:
         def units_of(layer: Layer) -> tuple[Unit, Unit]:
             """For its output, and for its weights alone."""
             output = by_root[sets.root(layer.outputs[0])]
-            return output, Unit(
-                (), (layer.name,)
-            ) if widening and layer.op in widening.layers and layer.weights else output
+            apart = widening and layer.op in widening.layers and layer.weights
+            return output, Unit((), (layer.name,)) if apart else output
 
         chosen = _match(network, overrides)
         self.forced = [units_of(layer)[width == "w16"] for layer, width in chosen if width != "int8"]

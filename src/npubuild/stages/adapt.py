@@ -11,8 +11,8 @@ from npubuild.ops.layers import Network
 from npubuild.ops.precision import Precision
 from npubuild.plan.patches import choose_patches
 from npubuild.plan.workload import Workload
-from npubuild.stages.planning import read_chip
-from npubuild.stages.shared import read_feeds
+from npubuild.stages.inputs.models import read_feeds
+from npubuild.stages.inputs.plans import read_chip
 
 
 def run(job: Job) -> Outcome:

@@ -2,17 +2,17 @@ from bisect import bisect_left
 from collections.abc import Callable
 from math import log10
 
+from npubuild.accuracy.sensitivity import Sensitivity
 from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
 from npubuild.plan.facts import describe_plan
 from npubuild.plan.planner import make_plan
 from npubuild.plan.workload import Workload
-from npubuild.quant.sensitivity import Sensitivity
 from npubuild.quant.widths import Unit, Widths
 from npubuild.report.gates import accuracy_gates, memory_gates, verdict
 from npubuild.stages.assign import conclude, read_widths
-from npubuild.stages.planning import read_chip, read_limits
-from npubuild.stages.shared import measure_accuracy, quantized, read_quantizer, with_tail
+from npubuild.stages.inputs.models import measure_accuracy, quantized, read_quantizer, with_tail
+from npubuild.stages.inputs.plans import read_chip, read_limits
 
 # With no accuracy limit to meet: widen until the predicted SQNR is good, within a share of the work.
 _GOOD_DB, _MOST_MACS = 30, 0.2

@@ -1,13 +1,13 @@
+from npubuild.accuracy.layer_errors import layer_errors
 from npubuild.data.samples import Samples
 from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
 from npubuild.graph import serde
 from npubuild.graph.interface import Interface
 from npubuild.ops.layers import Network
-from npubuild.quant.layer_errors import layer_errors
 from npubuild.quant.ranges import Range
 from npubuild.quant.statistics import load_statistics
-from npubuild.stages.shared import read_simulated
+from npubuild.stages.inputs.models import read_simulated
 
 
 def run(job: Job) -> Outcome:

@@ -6,7 +6,7 @@ from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
 from npubuild.release.lock import check_remeasured
 from npubuild.report.summary import accuracy_text
-from npubuild.stages.shared import measure_accuracy, read_simulated
+from npubuild.stages.inputs.models import measure_accuracy, read_simulated
 
 
 def run(job: Job) -> Outcome:

@@ -2,8 +2,8 @@ from importlib import import_module
 
 from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
-from npubuild.stages.on_device import device_of, read_program
-from npubuild.stages.shared import first_frame, read_quantized
+from npubuild.stages.inputs.device import device_of, read_program
+from npubuild.stages.inputs.models import first_frame, read_quantized
 
 
 def run(job: Job) -> Outcome:

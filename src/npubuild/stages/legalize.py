@@ -14,7 +14,7 @@ from npubuild.ops.precision import GivenEncodings, Precision
 from npubuild.plan.tiling import too_large
 from npubuild.plan.workload import Workload
 from npubuild.quant.quantization import load_quantization
-from npubuild.stages.planning import read_chip
+from npubuild.stages.inputs.plans import read_chip
 
 
 def run(job: Job) -> Outcome:

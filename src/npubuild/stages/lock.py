@@ -2,18 +2,16 @@ from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
 from npubuild.quant.quantization import save_quantization
 from npubuild.release.lock import write_lock
-from npubuild.stages.on_device import device_of
-from npubuild.stages.shared import read_quantized
+from npubuild.stages.inputs.device import device_of
+from npubuild.stages.inputs.models import read_quantized
 from npubuild.stages.unlock import locked_inputs
 
 _AS_THEY_ARE = ("assign/", "equalise/", "evaluate/", "import/tail.ir", "payload/derived/")
 
 
 def run(job: Job) -> Outcome:
-    model, files = (
-        read_quantized(job),
-        {name: it for name, it in job.artifacts.items() if name.startswith(_AS_THEY_ARE)},
-    )
+    model = read_quantized(job)
+    files = {name: it for name, it in job.artifacts.items() if name.startswith(_AS_THEY_ARE)}
     quantization = model.quantization
     if (
         job.settings["target.generates"] or job.settings["target.integer_front"]

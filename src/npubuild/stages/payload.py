@@ -22,7 +22,7 @@ from npubuild.legalize.fronts import with_float_fronts
 from npubuild.ops.adaptations import Front
 from npubuild.quant.model import QuantizedModel
 from npubuild.quant.ranges import Range
-from npubuild.stages.shared import read_feeds, read_quantized, read_simulated, read_tail
+from npubuild.stages.inputs.models import read_feeds, read_quantized, read_simulated, read_tail
 from npubuild.toolchains.contents import Contents, KitTensor
 from npubuild.toolchains.device_model import Payload, safe_names, save_model, with_clips
 
@@ -37,10 +37,8 @@ def run(job: Job) -> Outcome:
     _check_fronts(fronts, job.settings["target.operators"]["rules"], job.settings["target.name"])
 
     device, tail = with_float_fronts(head, fronts), read_tail(job)
-    tensors, nodes = (
-        safe_names(device.types | (tail.types if tail else {})),
-        safe_names(node.name for node in device.nodes),
-    )
+    tensors = safe_names(device.types | (tail.types if tail else {}))
+    nodes = safe_names(node.name for node in device.nodes)
     versions = job.setting("target.onnx", OnnxVersions)
     save_model(device, tensors, nodes, versions, job.output("kit/model.onnx"))
     if tail:

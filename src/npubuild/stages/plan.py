@@ -8,7 +8,7 @@ from npubuild.plan.listing import listing_of
 from npubuild.plan.planner import make_plan
 from npubuild.plan.workload import Workload
 from npubuild.report.gates import memory_gates, verdict
-from npubuild.stages.planning import read_chip, read_limits, read_planned_layers
+from npubuild.stages.inputs.plans import read_chip, read_limits, read_planned_layers
 
 
 def run(job: Job) -> Outcome:

@@ -10,7 +10,7 @@ from npubuild.graph.interface import Interface
 from npubuild.ops.precision import Precision
 from npubuild.quant.encoding import Encoding
 from npubuild.quant.quantization import save_quantization
-from npubuild.stages.shared import quantized, read_quantized, read_quantizer, with_tail
+from npubuild.stages.inputs.models import quantized, read_quantized, read_quantizer, with_tail
 
 
 def run(job: Job) -> Outcome:

@@ -1,11 +1,11 @@
+from npubuild.accuracy.sensitivity import measure_sensitivity
 from npubuild.config.settings import NumberFormat
 from npubuild.data.samples import Samples
 from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
 from npubuild.graph.interface import Interface
 from npubuild.ops.precision import Precision
-from npubuild.quant.sensitivity import measure_sensitivity
-from npubuild.stages.shared import read_quantizer
+from npubuild.stages.inputs.models import read_quantizer
 
 
 def run(job: Job) -> Outcome:

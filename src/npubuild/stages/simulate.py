@@ -5,8 +5,8 @@ from npubuild.engine.job import Job
 from npubuild.engine.store import Outcome
 from npubuild.sim.machine import pack_weights
 from npubuild.sim.proof import prove
-from npubuild.stages.on_device import device_of, read_program
-from npubuild.stages.shared import first_frame, read_quantized, read_simulated
+from npubuild.stages.inputs.device import device_of, read_program
+from npubuild.stages.inputs.models import first_frame, read_quantized, read_simulated
 
 
 def run(job: Job) -> Outcome:

@@ -23,10 +23,8 @@ def write(payload: Payload) -> list[str]:
     graph = payload.model.graph
     on_chip = [it for it in payload.fronts if "aipp" in payload.features and _suits_aipp(graph, it)]
     graph = with_float_fronts(_deployed(payload.model), [it for it in payload.fronts if it not in on_chip])
-    tensors, nodes = (
-        safe_names(graph.types) | payload.tensors,
-        safe_names(node.name for node in graph.nodes) | payload.nodes,
-    )
+    tensors = safe_names(graph.types) | payload.tensors
+    nodes = safe_names(node.name for node in graph.nodes) | payload.nodes
     save_model(graph, tensors, nodes, payload.versions, payload.folder / "deploy.onnx")
     if on_chip:
         (payload.folder / "aipp.cfg").write_bytes("".join(_aipp(graph, it) for it in on_chip).encode())
@@ -79,10 +77,8 @@ def _deployed(model: QuantizedModel) -> Graph:
             b.keep(node)
         else:
             encoding, place, result = activations[node.inputs[0]], biases.get(node.name), node.outputs[0]
-            integers, sums = (
-                _twin(b, node.inputs[0], "integers", encoding.dtype),
-                _twin(b, result, "sums", np.dtype(np.int32)),
-            )
+            integers = _twin(b, node.inputs[0], "integers", encoding.dtype)
+            sums = _twin(b, result, "sums", np.dtype(np.int32))
             attributes = {
                 "scale": 1 / float(encoding.scale),
                 "offset": float(encoding.zero),

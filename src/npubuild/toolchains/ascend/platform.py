@@ -38,11 +38,9 @@ def _target(file: configparser.ConfigParser) -> dict[str, Any]:
             raise ValueError(f"{key} is {value}")
         return value
 
-    soc, cores, mhz = (
-        file["version"]["SoC_version"] or "",
-        number("SoCInfo", "ai_core_cnt"),
-        number("AICoreSpec", "cube_freq"),
-    )
+    soc = file["version"]["SoC_version"] or ""
+    cores = number("SoCInfo", "ai_core_cnt")
+    mhz = number("AICoreSpec", "cube_freq")
     # The tile for int8 is rows, depth and columns.
     listed = file["DtypeMKN"].get("DT_INT8") if "DtypeMKN" in file else None
     rows, depth, columns = (

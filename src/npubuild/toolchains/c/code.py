@@ -155,10 +155,8 @@ class Code:
         if not scaling.form.encoding:
             raise Unsupported("has a result that is not quantized")
         value = f"(int64_t){grouped(value)} >> {scaling.dropped}" if scaling.dropped else value
-        multiplier, shift = (
-            self.pick("multipliers", scaling.multiplier.ravel(), [by]),
-            self.pick("shifts", scaling.shift.ravel(), [by]),
-        )
+        multiplier = self.pick("multipliers", scaling.multiplier.ravel(), [by])
+        shift = self.pick("shifts", scaling.shift.ravel(), [by])
         return (
             f"clamp({plus(f'rescale({value}, {multiplier}, {shift})', scaling.form.zero)}, {scaling.low}, "
             f"{scaling.high})"

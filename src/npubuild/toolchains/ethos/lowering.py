@@ -87,10 +87,8 @@ class Lowering(Builder):
     def window_sums(self, layer: Layer, windows: Sequence[tuple[int, int, int, int]], plane: Sequence[int]) -> Value:
         """By a convolution with ones, since AVG_POOL2D rounds before the rescaling does."""
         value, window = self.windowed(layer, windows, plane)
-        ones, shape = (
-            np.ones((windows[0][0], windows[1][0], value.shape[3], 1)),
-            (value.shape[0], *plane, value.shape[3]),
-        )
+        ones = np.ones((windows[0][0], windows[1][0], value.shape[3], 1))
+        shape = (value.shape[0], *plane, value.shape[3])
         return self.convolve(
             "DEPTHWISE_CONV2D", value, self.zero(layer.work.sources[0]), ones, 0, shape, dilation=[1, 1], **window
         )

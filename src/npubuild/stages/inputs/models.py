@@ -1,4 +1,4 @@
-"""What several stages do alike."""
+"""The model in its forms, its feeds and its accuracy."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from npubuild.accuracy.metrics import Scorer
+from npubuild.accuracy.outputs import evaluate
 from npubuild.config.settings import InputFormat, Metrics, Preprocess
 from npubuild.data.feeds import Feed
 from npubuild.data.pixels import by_input
@@ -20,8 +22,6 @@ from npubuild.ops.adaptations import Adaptations
 from npubuild.ops.layers import Network
 from npubuild.ops.precision import GivenEncodings, Precision
 from npubuild.parallel import in_fixed_order
-from npubuild.quant.accuracy import evaluate
-from npubuild.quant.metrics import Scorer
 from npubuild.quant.model import QuantizedModel
 from npubuild.quant.quantization import Quantization, load_quantization
 from npubuild.quant.quantizer import Quantizer

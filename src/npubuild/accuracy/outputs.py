@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npubuild.accuracy.metrics import Scorer
+from npubuild.accuracy.pictures import pictures_of
 from npubuild.array import Array
 from npubuild.data.samples import Samples
 from npubuild.data.selection import select
@@ -17,8 +19,6 @@ from npubuild.graph.runtime import Recurrent, Tensors, workers_for
 from npubuild.ops.kinds import PERMUTATIONS
 from npubuild.ops.layers import Network
 from npubuild.parallel import Progress, in_order
-from npubuild.quant.metrics import Scorer
-from npubuild.quant.pictures import pictures_of
 
 _NORMALISING = ("LayerNormalization", "LpNormalization", "Div", "Tanh")  # their vector is an embedding, not scores
 CEILING_DB = 200.0  # stands for no error at all
@@ -133,10 +133,8 @@ def evaluate(
 
     def compare(index: int) -> tuple[Array, list[Tensors]]:
         feeds = samples.feeds(index)
-        expected, actual = (
-            in_float.run(feeds),
-            on_device.run(feeds if isinstance(simulated, Graph) else feeds | simulated(index)),
-        )
+        expected = in_float.run(feeds)
+        actual = on_device.run(feeds if isinstance(simulated, Graph) else feeds | simulated(index))
         if show and not index:
             show(pictures_of(samples, expected, actual, [it.tensor for it in probes if it.label in results_only]))
         pairs = [(probe.read(expected), probe.read(actual)) for probe in probes]

@@ -10,10 +10,10 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from npubuild.accuracy.detection import Boxes, agreement_counts, mean_average_precision, read_boxes, strongest
 from npubuild.config.settings import Detections
 from npubuild.data.label_table import read_labels
 from npubuild.errors import BuildError
-from npubuild.quant.detection import Boxes, agreement_counts, mean_average_precision, read_boxes, strongest
 from support import classifier, model, noise
 
 BRIGHTEST = "(float[1,3,8,8] x) => (float[1,3,8,8] y) { y = Conv(x, w) }"

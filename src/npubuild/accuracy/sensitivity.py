@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from msgspec import Struct
 
+from npubuild.accuracy.outputs import find_probes, samples_within
 from npubuild.array import Array
 from npubuild.data.samples import Samples
 from npubuild.graph.ir import Graph, Node, TensorType
@@ -15,7 +16,6 @@ from npubuild.graph.serde import node_to, type_to
 from npubuild.ops.kinds import SELECTIONS
 from npubuild.ops.layers import Network
 from npubuild.parallel import Progress, in_order
-from npubuild.quant.accuracy import find_probes, samples_within
 from npubuild.quant.qdq import Qdq
 from npubuild.quant.quantization import Quantization
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from npubuild.accuracy.detection import Boxes, agreement_counts, mean_average_precision, read_boxes, strongest
 from npubuild.array import Array
 from npubuild.config.settings import Metrics
 from npubuild.data.samples import Samples
 from npubuild.errors import BuildError
-from npubuild.quant.detection import Boxes, agreement_counts, mean_average_precision, read_boxes, strongest
 from npubuild.user_code import load_function
 
 Outputs = Mapping[str, Array]

@@ -1,4 +1,4 @@
-"""What the stages that call the planner do alike. It imports no numpy, so that a new limit is quick to try."""
+"""What the planner takes. It imports no numpy, so that a new limit is quick to try."""
 
 from msgspec import convert
 

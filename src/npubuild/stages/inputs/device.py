@@ -8,7 +8,7 @@ from npubuild.plan.program import Epoch, MemoryMap
 from npubuild.plan.workload import Workload
 from npubuild.quant.model import QuantizedModel
 from npubuild.sim.device import Device
-from npubuild.stages.planning import read_chip
+from npubuild.stages.inputs.plans import read_chip
 
 
 def device_of(job: Job, model: QuantizedModel) -> Device:

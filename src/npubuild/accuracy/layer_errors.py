@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from npubuild.accuracy.outputs import decibels, samples_within
 from npubuild.data.samples import Samples
 from npubuild.graph.ir import Graph, Node, TensorType
 from npubuild.graph.opset import restamped
 from npubuild.graph.runtime import Recurrent, is_crowded
 from npubuild.ops.kinds import PERMUTATIONS
 from npubuild.ops.layers import Network
-from npubuild.quant.accuracy import decibels, samples_within
 from npubuild.quant.statistics import Statistics
 
 _MACS = 5e9

@@ -1,0 +1,1 @@
+"""What quantization costs: by output, by layer, and in the metrics of a task."""

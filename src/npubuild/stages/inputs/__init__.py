@@ -1,0 +1,1 @@
+"""How stages read what they have in common: from the store, and from outside it."""
