@@ -100,3 +100,10 @@ def test_open_toolchains_give_the_simulators_bits(project, corpus, name, target)
     recipe = [*corpus_overrides(corpus, name), "data.calibration_count=4", "preprocess.divide_by=255"]
     room = ["target.memories.ram.size=2MiB"] * (target == "cortex_m55")
     assert "the self-test passed" in project.ok("simulate", f"target={target}", *recipe, *tools, *room).out
+
+
+@pytest.mark.parametrize("target", ["ethos_u55", "ethos_u85"])
+@pytest.mark.parametrize("name", ["mlperf_kws_dscnn", "mlperf_vww_96"])
+def test_ethos_at_16_bits(project, corpus, name, target):
+    recipe = [*corpus_overrides(corpus, name), "data.calibration_count=4", "preprocess.divide_by=255", "quant=a16w8"]
+    assert "the self-test passed" in project.ok("simulate", f"target={target}", *recipe, ethos_python()).out

@@ -154,3 +154,8 @@ def test_map_follows_boxes_through_a_letterbox(project):
     assert {"map": 1, "map_float": 1, "box_agreement": 1, "boxes": 1}.items() <= project.report["accuracy"][
         "metrics"
     ].items()
+
+
+def test_labels_as_numpy_saves_them(tmp_path):
+    (tmp_path / "labels.csv").write_text("a.jpg,0.000000000000000000e+00\nb.jpg,2.000000000000000000e+01\n")
+    assert read_labels(tmp_path) == {"a.jpg": 0, "b.jpg": 20}

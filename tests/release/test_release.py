@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from npubuild.quant.quantization import load_quantization
 from support import Project, classifier, model, needs, noise
 
 KIT = "release.kit_only=true"
@@ -180,3 +181,19 @@ def test_a_lock_outlives_a_change_of_import_or_rules(project, monkeypatch, chang
     kit = (project.out / "kit/model.onnx").read_bytes()
     project.ok("release", KIT, "quant=int16", "cache.dir=later")
     assert (project.out / "kit/model.onnx").read_bytes() == kit
+
+
+def test_a_lock_outlives_a_new_format_of_its_chip(project):
+    project.ok("lock")
+    later = "target.formats.a16w8={activations:{bits:16},weights:{bits:8}}"
+    assert "unlock" in project.ok("release", KIT, later).ran
+    assert "target.formats.int8.weights.bits changed" in project.error(
+        "release", KIT, "target.formats.int8.weights.bits=7"
+    )
+
+
+def test_an_ethos_lock_holds_its_tables(project):
+    project.use(curved()).ok("lock", "target=ethos_u55")
+    with zipfile.ZipFile(next(project.root.rglob("*.lock"))) as lock:
+        stored = load_quantization(Path(lock.extract("quantize/quantization.bin", project.root)))
+    assert [len(table) for table in stored.tables.values()] == [256, 256]

@@ -29,14 +29,22 @@ def read_labels(folder: Path) -> dict[str, int | str]:
             continue
         others = [cell for index, cell in enumerate(cells) if cell and index != images[0]]
         given = cells[column : column + 1] if column is not None else others
-        whole = re.fullmatch(r"([0-9]+)([.,]0{0,2})?", given[0]) if given else None
-        if len(given) != 1 or not (whole or given[0].lower().endswith(IMAGE_SUFFIXES)):
+        whole = _whole_number(given[0]) if given else None
+        if len(given) != 1 or not (whole is not None or given[0].lower().endswith(IMAGE_SUFFIXES)):
             raise BuildError(
                 f"{path}, line {number}: expected a class number or a mask in column 'label', found {given}."
             )
-        label = int(whole[1]) if whole else given[0]
+        label = given[0] if whole is None else whole
         if labels.setdefault(cells[images[0]], label) != label:
             raise BuildError(f"{path}, line {number}: {cells[images[0]]} has another label further up.")
     if len({type(label) for label in labels.values()}) != 1:
         raise BuildError(f"{path} must give every image a class number, or every image a mask, as in 'a.jpg,3'.")
     return labels
+
+
+def _whole_number(text: str) -> int | None:
+    """Also as 3.0 or 3e+00, but not as 3.000, which may be thousands."""
+    if not re.fullmatch(r"[0-9]{1,9}([.,]0{0,2}|(\.[0-9]{1,20})?[eE]\+?0?[0-9])?", text):
+        return None
+    value = float(text.replace(",", "."))
+    return int(value) if value.is_integer() else None
