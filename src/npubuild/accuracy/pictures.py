@@ -31,7 +31,7 @@ def pictures_of(
         if exact.dtype.kind == "f":
             error = np.abs(exact - rounded).max(2, keepdims=True)
             shown |= {"float": _spread(exact, exact), "quantized": _spread(rounded, exact)}
-            shown[f"difference, up to {error.max():.3g}"] = _spread(error, np.append(error, 0))
+            shown[f"difference, up to {error.max():.3g}"] = _spread(error, np.array([0, error.max()]))
         else:
             shown |= {
                 key: _PALETTE[it[..., 0].astype(np.uint8)] for key, it in (("float", exact), ("quantized", rounded))
