@@ -70,9 +70,9 @@ def terms(name: str, target: str) -> tuple[list[float], float, float]:
     return [*ideal, 1], plan.ms, sum(layer.macs for layer in network.layers) / 1e9
 
 
-def fit(features: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Least relative error with no unit far faster than its nominal rate: few enough to try every subset."""
-    least = np.array([0.25, 0.25, 0.25, 0.25, 0, 0])
+def fit(features: np.ndarray, times: np.ndarray, floor: float) -> np.ndarray:
+    """Least relative error with no unit under `floor` times its ideal time: few enough to try every subset."""
+    least = np.array([*[floor] * 4, 0, 0])
     scaled, candidates = features / times[:, None], []
     for free in product((0, 1), repeat=len(TERMS)):
         candidates.append(least + np.linalg.lstsq(scaled * free, 1 - scaled @ least)[0].clip(min=0))
@@ -81,6 +81,8 @@ def fit(features: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 def family(name: str):
     published, most = FAMILIES[name]
+    # TI documents its arrays, clocks and buses, so nothing can beat them. The others' rates are partly guesses.
+    floor = 1 if name.startswith("ti_") else 0.25
     rows = defaultdict(list)
     for model, target, ms in published():
         if model in ARCHITECTURES:
@@ -89,7 +91,10 @@ def family(name: str):
     features, shipped, gmacs = map(np.array, zip(*(terms(*key) for key in rows), strict=True))
     designs = np.array([ARCHITECTURES[model][0] for model, _ in rows])
     left_out = np.array(
-        [row @ fit(features[designs != it], times[designs != it]) for row, it in zip(features, designs, strict=True)]
+        [
+            row @ fit(features[designs != it], times[designs != it], floor)
+            for row, it in zip(features, designs, strict=True)
+        ]
     )
     print(f"{name:50}{'GMAC':>7}{'ms':>8}{'left out':>10}{'shipped':>9}")
     for index, (model, target) in enumerate(rows):
@@ -97,7 +102,7 @@ def family(name: str):
             f"{model:38}{target:12}{gmacs[index]:7.3f}{times[index]:8.2f}{left_out[index]:10.2f}{shipped[index]:9.2f}"
         )
     errors = np.abs(left_out / times - 1)
-    print("fitted on all:", dict(zip(TERMS, fit(features, times).round(4).tolist(), strict=True)))
+    print("fitted on all:", dict(zip(TERMS, fit(features, times, floor).round(4).tolist(), strict=True)))
     print(f"{len(set(designs))} designs, {len(rows)} figures; largest error, left out: {errors.max():.0%}\n")
     return f"{name}: median error, each design left out", float(np.median(errors)), "<=", most
 
