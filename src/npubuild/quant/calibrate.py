@@ -22,6 +22,7 @@ from npubuild.quant.statistics import Statistics
 _TENSOR_VALUES, _MODEL_VALUES = 2**15, 2**23  # the most that are kept
 _FEWEST_ROWS, _MOST_ROWS = 128, 4096
 _SMALL_PLANE = 64  # in a larger one, a value beyond the extremes is one among many, and matters less
+_ROLES = ("low", "high", "mean", "sample")
 _GRID = 32  # a larger plane is thinned to about this side before positions are drawn
 
 
@@ -43,7 +44,7 @@ def calibrate(
         raise BuildError("The model has no float tensors of fixed shape, so there is nothing to quantize.")
     crowded = is_crowded(graph)
     runner = Recurrent(
-        replace(instrument.graph, outputs=list(instrument.results.values())),
+        replace(instrument.graph, outputs=[instrument.result]),
         state,
         in_given_order=crowded,
         optimise=not crowded,
@@ -53,7 +54,7 @@ def calibrate(
     def run(index: int) -> Tensors:
         draws = np.random.default_rng(index).integers(bounds)
         results = runner.run(samples.feeds(index) | {instrument.draws: draws})
-        return {role: results[name] for role, name in instrument.results.items()}
+        return {role: results[instrument.result][places] for role, places in instrument.places.items()}
 
     channels = sum(probe.channels for probe in probes)
     # Extremes are kept for each half of the samples: how far the two differ tells how far to trust them.
@@ -113,7 +114,7 @@ def channel_axes(graph: Graph) -> dict[str, int]:
 
 
 class _Instrument(Builder):
-    """The graph with reductions added, whose results are joined into four vectors."""
+    """The graph with reductions added, whose results are joined into one vector."""
 
     def __init__(self, source: Graph, sample_count: int) -> None:
         super().__init__(source)
@@ -122,7 +123,7 @@ class _Instrument(Builder):
         self.draws = self.tensor_name("statistics/draws")
         self.graph.inputs = [*source.inputs, self.draws]
         self.graph.types[self.draws] = TensorType(np.dtype(np.int64), (-1,))
-        self._parts: dict[str, list[str]] = {role: [] for role in ("low", "high", "mean", "sample")}
+        self._parts: list[tuple[str, str, int]] = []  # role, tensor, size
         self._sample_count, self._drawn = sample_count, 0
         self._flat, self._first = self.integers([-1]), self.integers([0])
 
@@ -138,7 +139,12 @@ class _Instrument(Builder):
                     self._measure(
                         name, axes.get(name, 1 if rank == 4 else rank - 1), bounds is not None and bounds[0] == 0
                     )
-        self.results = {role: self._append("Concat", *parts, axis=0) for role, parts in self._parts.items() if parts}
+        # onnxruntime walks back from the output, to the last node first. In this order it reduces each tensor as soon
+        # as that is made, instead of holding them all to the end.
+        flat = [self._append("Reshape", tensor, self._flat) for _, tensor, _ in reversed(self._parts)]
+        self.result = self._append("Concat", *reversed(flat), axis=0)
+        roles = np.repeat([_ROLES.index(it[0]) for it in self._parts], [it[2] for it in self._parts])
+        self.places = {role: np.flatnonzero(roles == index) for index, role in enumerate(_ROLES)}
 
     def _append(self, op: str, *inputs: str, **attributes: object) -> str:
         """Like `add`, without the cost of inferring shapes."""
@@ -163,8 +169,7 @@ class _Instrument(Builder):
         found["sample"] = self._append("Transpose", drawn) if by_rows else drawn
         self._drawn += draws
         self.probes.append(_Probe(name, axis, channels, positions, rows, draws))
-        for role, tensor in found.items():
-            self._parts[role].append(self._append("Reshape", tensor, self._flat))
+        self._parts += [(role, it, channels * (draws if role == "sample" else 1)) for role, it in found.items()]
 
     def _of_rows(self, name: str, shape: tuple[int, ...]) -> tuple[dict[str, str], str, int]:
         """The reductions, the matrix to draw from, and how many positions that has."""
