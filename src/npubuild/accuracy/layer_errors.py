@@ -75,10 +75,12 @@ def layer_errors(
                 sums[name] = [append("ReduceSumSquare", part, keepdims=0) for part in parts]
     layers = [layer for layer in layers if layer.outputs[0] in sums]
     wanted = [name for layer in layers for name in sums[layer.outputs[0]]]
+    # onnxruntime goes to the last output first, so in this order it compares the first layer first.
+    wanted = [append("Abs", name) for name in reversed(wanted)][::-1]
     # The optimiser rearranges three copies of the weights, which a few samples repay only if the planes are large.
     pays = sum(map(reference.size, stored)) > sum(it.size for it in reference.constants.values()) / 2
     optimise, totals = pays and not is_crowded(reference), np.zeros(len(wanted))
-    runner = Recurrent(both.computing([*wanted, *state.values()]), state, in_given_order=True, optimise=optimise)
+    runner = Recurrent(both.computing([*wanted, *state.values()]), state, in_given_order=not optimise, optimise=optimise)
     for index in samples_within(network, samples, _MACS, 8, consecutive=bool(state)):
         results = runner.run(samples.feeds(index))
         totals += [results[name] for name in wanted]
