@@ -55,11 +55,12 @@ class Project:
         companions = [
             str(self.root / "build" / name / f"{settings['target']['name']}-packaged") for name in settings["package"]
         ]
-        overruled = settings["target"]["plans_itself"] and not {"check", *self.stages_of("check")}.issuperset(goals)
-        settings = settings | {"locked": locked, "companions": companions, "overruled": overruled}
+        settings = settings | {"locked": locked, "companions": companions, "overruled": False}
         toolchain, cache = settings["target"]["toolchain"], settings["cache"]
-        active = [stages for key, stages in self._loaded["overlays"] if setting(settings, key)]
-        self.stages = pipeline.stages_with(self._loaded["stages"], active)
+        active = self._lay_over(settings)
+        named = (stage for goal in goals for stage in self.stages_of(goal) if stage in self.stages)
+        if settings["target"]["plans_itself"] and "report" in pipeline.closure(self.stages, named):
+            active = self._lay_over(settings := settings | {"overruled": True})
         fingerprints = self._digests.remember(
             ["fingerprints", self._software, toolchain, active],
             lambda: {
@@ -78,6 +79,11 @@ class Project:
 
     def stages_of(self, goal: str) -> list[str]:
         return list(self.pipelines[goal]["stages"]) if goal in self.pipelines else [goal]
+
+    def _lay_over(self, settings: dict[str, Any]) -> list[Any]:
+        active = [stages for key, stages in self._loaded["overlays"] if setting(settings, key)]
+        self.stages = pipeline.stages_with(self._loaded["stages"], active)
+        return active
 
     def _settings_to_keep(self) -> dict[str, Any] | bool:
         settings = not self._reads_outside() and self._resolve()

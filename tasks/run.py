@@ -13,6 +13,7 @@ from npubuild.engine.build import matching, setting
 from npubuild.engine.explain import History
 from npubuild.engine.files import digest_of, replacing, write_sealed
 from npubuild.engine.folder import OutputFolder
+from npubuild.engine.pipeline import closure
 from npubuild.engine.store import Outcome, Store
 from npubuild.errors import BuildError
 
@@ -30,7 +31,7 @@ class Run:
     def __init__(self, project: Project, settings: dict[str, Any], goals: Sequence[str]) -> None:
         self.root, self._overrides = project.root, project.overrides
         self.build = build = project.open_build(settings, goals)
-        self.stages = build.closure(stage for goal in goals for stage in project.stages_of(goal))
+        self.stages = closure(build.stages, (stage for goal in goals for stage in project.stages_of(goal)))
         self.history = History(build)
         self.folder = OutputFolder(Path(settings["out"]), build.store, VERDICTS)
         self.delivers = True  # a worker of a sweep only fills the store
@@ -84,7 +85,7 @@ class Run:
 
     def deliverables(self) -> dict[str, str]:
         # `check` after a good build of the same settings leaves that build in place.
-        built = self.build.closure(["report"])
+        built = closure(self.build.stages, ["report"])
         whole = "bundle" not in set(built) - set(self.stages) and all(map(self.build.passed, built))
         files: dict[str, str] = {}
         for name in [*self.stages, *built] if whole else self.stages:

@@ -10,7 +10,7 @@ from npubuild.accuracy.outputs import decibels, samples_within
 from npubuild.data.samples import Samples
 from npubuild.graph.ir import Graph, Node, TensorType
 from npubuild.graph.opset import restamped
-from npubuild.graph.runtime import Recurrent, is_crowded
+from npubuild.graph.runtime import Recurrent
 from npubuild.ops.kinds import PERMUTATIONS
 from npubuild.ops.layers import Network
 from npubuild.quant.statistics import Statistics
@@ -79,8 +79,7 @@ def layer_errors(
     wanted = [append("Abs", name) for name in reversed(wanted)][::-1]
     # The optimiser rearranges three copies of the weights, which a few samples repay only if the planes are large.
     pays = sum(map(reference.size, stored)) > sum(it.size for it in reference.constants.values()) / 2
-    optimise, totals = pays and not is_crowded(reference), np.zeros(len(wanted))
-    runner = Recurrent(both.computing([*wanted, *state.values()]), state, in_given_order=not optimise, optimise=optimise)
+    runner, totals = Recurrent(both.computing([*wanted, *state.values()]), state, optimise=pays), np.zeros(len(wanted))
     for index in samples_within(network, samples, _MACS, 8, consecutive=bool(state)):
         results = runner.run(samples.feeds(index))
         totals += [results[name] for name in wanted]

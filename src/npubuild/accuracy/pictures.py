@@ -28,8 +28,8 @@ def pictures_of(
         shown = {} if source is None else {"input": _spread(source, source)}
         if exact.shape[2] not in (1, 3):
             exact, rounded = (it.argmax(2)[..., None] for it in (exact, rounded))
-        if exact.dtype.kind == "f":
-            error = np.abs(exact - rounded).max(2, keepdims=True)
+        if exact.dtype.kind == "f" or exact.shape[2] == 3:
+            error = np.abs(exact.astype(float) - rounded).max(2, keepdims=True)
             shown |= {"float": _spread(exact, exact), "quantized": _spread(rounded, exact)}
             shown[f"difference, up to {error.max():.3g}"] = _spread(error, np.array([0, error.max()]))
         else:

@@ -35,20 +35,6 @@ class Build:
         self._records: dict[str, Record] = {}
         self._watched: dict[str, dict[str, Any]] = {}
 
-    def closure(self, goals: Iterable[str]) -> list[str]:
-        """The goals and all that they need, each after its needs."""
-        found: dict[str, None] = {}
-
-        def visit(name: str) -> None:
-            if name not in found:
-                for need in self.stages[name].needs:
-                    visit(need)
-                found[name] = None
-
-        for goal in goals:
-            visit(goal)
-        return list(found)
-
     def own_parts(self, name: str) -> Parts:
         """The parts of a key that are known before any other stage has run."""
         if name not in self._watched:

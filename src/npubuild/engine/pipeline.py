@@ -88,6 +88,21 @@ def stages_with(stages: Mapping[str, Any], overlays: Iterable[Mapping[str, Any]]
     }
 
 
+def closure(stages: Mapping[str, Stage], goals: Iterable[str]) -> list[str]:
+    """The goals and all that they need, each after its needs."""
+    found: dict[str, None] = {}
+
+    def visit(name: str) -> None:
+        if name not in found:
+            for need in stages[name].needs:
+                visit(need)
+            found[name] = None
+
+    for goal in goals:
+        visit(goal)
+    return list(found)
+
+
 def fingerprint(stage: Stage, placeholders: Mapping[str, str]) -> dict[str, str]:
     modules = [stage.run, *(name.format_map(placeholders) for name in stage.plugins)]
     code = {name: _module_digest(path) for name, path in imported_by(modules).items()}

@@ -20,7 +20,6 @@ from npubuild.parallel import cores
 Tensors = dict[str, Array]
 
 _WORKING_MEMORY = 512 * 2**20
-_MOST_VALUES_HELD = 2**29
 _MOST_NODES_OPTIMISED = 8000  # the optimiser's time grows faster than the graph
 _NEWEST_IR = 10  # later versions only add types that no target takes, and onnxruntime lags behind them
 
@@ -34,7 +33,7 @@ onnxruntime.create_and_register_allocator(_CPU, onnxruntime.OrtArenaCfg({"initia
 
 
 class Session:
-    def __init__(self, graph: Graph, *, optimise: bool = True, in_given_order: bool = False) -> None:
+    def __init__(self, graph: Graph, *, optimise: bool = True) -> None:
         if graph.opsets[""] > OPSET:
             graph = restamped(graph, min(graph.opsets[""], _newest_opset()))
         proto, weights = split_weights(graph)
@@ -47,10 +46,6 @@ class Session:
         self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(it)) for it in weights.values()]
         if weights:
             options.add_external_initializers(list(weights), self._weights)
-        if in_given_order:
-            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-            # Even unoptimised, it would append copies of shared DequantizeLinear nodes and run them after all else.
-            options.add_session_config_entry("session.disable_quant_qdq", str(int(not optimise)))
         if not optimise or len(graph.nodes) > _MOST_NODES_OPTIMISED:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
@@ -71,8 +66,8 @@ class Session:
 class Recurrent:
     """Runs frames in order, feeding each state input from its output of the frame before."""
 
-    def __init__(self, graph: Graph, state: Mapping[str, str], **options: bool) -> None:
-        self._session = Session(graph.computing([*graph.outputs, *state.values()]), **options)
+    def __init__(self, graph: Graph, state: Mapping[str, str], *, optimise: bool = True) -> None:
+        self._session = Session(graph.computing([*graph.outputs, *state.values()]), optimise=optimise)
         self._sources = state
         self._state = {name: np.zeros(graph.shape(name), graph.types[name].dtype) for name in state}
 
@@ -82,13 +77,6 @@ class Recurrent:
         results = self._session.run({**feeds, **given})
         self._state = {name: results[source] for name, source in self._sources.items()}
         return given | results
-
-
-def is_crowded(graph: Graph) -> bool:
-    """Whether to measure it unoptimised. The optimiser holds every tensor until the end, and speeds up only Conv."""
-    sizes = [(node.op, graph.size(name)) for node in graph.nodes for name in node.outputs if name]
-    total, convolved = sum(size for _, size in sizes), sum(size for op, size in sizes if op == "Conv")
-    return total > _MOST_VALUES_HELD or total > 16 * convolved
 
 
 def workers_for(graph: Graph, state: Mapping[str, str]) -> int:

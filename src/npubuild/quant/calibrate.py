@@ -13,7 +13,7 @@ from npubuild.errors import BuildError
 from npubuild.graph.builder import Builder
 from npubuild.graph.ir import Graph, Node, TensorType
 from npubuild.graph.patterns import clamp_bounds
-from npubuild.graph.runtime import Recurrent, Tensors, is_crowded, workers_for
+from npubuild.graph.runtime import Recurrent, Tensors, workers_for
 from npubuild.ops.kinds import CLAMPS, PRODUCTS, SELECTIONS
 from npubuild.parallel import Progress, in_order
 from npubuild.quant.encoding import tamed
@@ -42,13 +42,7 @@ def calibrate(
     probes = instrument.probes
     if not probes:
         raise BuildError("The model has no float tensors of fixed shape, so there is nothing to quantize.")
-    crowded = is_crowded(graph)
-    runner = Recurrent(
-        replace(instrument.graph, outputs=[instrument.result]),
-        state,
-        in_given_order=crowded,
-        optimise=not crowded,
-    )
+    runner = Recurrent(replace(instrument.graph, outputs=[instrument.result]), state)
     bounds = np.concatenate([np.full(probe.draws, probe.positions) for probe in probes])
 
     def run(index: int) -> Tensors:
